@@ -1,0 +1,173 @@
+"""Refusals that depend on a column's role, at each stage of building the design."""
+
+import numpy as np
+
+from causalfx.errors import DataError, listing
+from causalfx.formula.encoder import Encoder
+from causalfx.formula.factors import Variable
+from causalfx.formula.roles import Roles
+from causalfx.formula.survey import FEW_VALUES, TEXT_KINDS, Reader, Survey
+from causalfx.formula.terms import Columns
+from causalfx.formula.text_checks import check_labels, check_spellings
+from causalfx.formula.treatment import Treatment
+from causalfx.formula.value_checks import check_distinct, check_not_id
+from causalfx.rows import Rows
+
+LEAST_ROWS = 20
+LEAST_CLUSTERS = 10
+FEW_CLUSTERS = 25
+MOST_BY_LEVELS = 20
+CHECKED_ROWS = 2000
+LARGEST = 1e100
+
+
+def check_kinds(roles: Roles, kinds: dict[str, str]) -> None:
+    for factor in (roles.parsed.outcome, *roles.parsed.treatments):
+        column = factor.columns[0]
+        if factor.bare and kinds[column] == "date" and not factor.variables[0].as_levels:
+            raise DataError(
+                f"{column} holds dates, which can only be covariates. Turn it into a number "
+                f"first, as in (df[{column!r}] - start).dt.days."
+            )
+
+
+def check_survey(roles: Roles, reader: Reader, survey: Survey, missing: str) -> None:
+    if missing == "raise" and set(survey.dropped) - {"zero weight"}:
+        raise DataError(
+            f"Some rows are incomplete ({survey.reasons}). Fill them in, or pass missing='drop'."
+        )
+    check_enough(survey.kept, f" of {survey.rows:,} ({survey.reasons})" * bool(survey.dropped))
+    for variable in filter(reader.labelled, reader.variables):
+        counts = survey.counts[variable]
+        if variable == roles.cluster:
+            check_clusters(len(counts), variable.column)
+            labels = [label for label in counts if isinstance(label, str)]
+            check_spellings(variable.column, labels, ignore_case=False)
+        else:
+            declared = variable.as_levels or reader.kinds[variable.column] != "text"
+            check_labels(variable.column, counts, survey.kept, declared)
+    for variable, low in survey.low.items():
+        high = survey.high[variable]
+        if max(-low, high) > LARGEST or 0 < high - low < 1 / LARGEST:
+            raise DataError(
+                f"{variable.column} runs from {low:g} to {high:g}, which is beyond reliable "
+                "arithmetic. Rescale it, or replace a code for missing with NaN."
+            )
+    _check_weights(roles, reader, survey)
+    _check_variation(roles, reader, survey)
+
+
+def check_enough(rows: int, context: str = "") -> None:
+    if rows < LEAST_ROWS:
+        raise DataError(
+            f"Only {rows} complete rows remain{context}, and at least {LEAST_ROWS} are needed for "
+            "an honest interval. Use more rows, or leave out a column with many missing values."
+        )
+
+
+def check_clusters(clusters: int, name: str) -> None:
+    if clusters < LEAST_CLUSTERS:
+        raise DataError(
+            f"{name} has only {clusters} clusters, and at least {LEAST_CLUSTERS} are needed to "
+            "estimate how much they vary. Cluster at a finer level, or adjust for them with C()."
+        )
+
+
+def _check_weights(roles: Roles, reader: Reader, survey: Survey) -> None:
+    for role, variable in (("weights", roles.weights), ("propensity", roles.propensity)):
+        if isinstance(variable, Variable) and reader.kinds[variable.column] in (
+            *TEXT_KINDS,
+            "date",
+        ):
+            raise DataError(f"{role}={variable.column!r} must hold numbers. Use pd.to_numeric.")
+    if roles.weights and survey.low[roles.weights] < 0:
+        raise DataError(
+            f"{roles.weights.column} has negative weights, down to {survey.low[roles.weights]:g}. "
+            "Sampling weights are positive: correct them, or mark them as missing."
+        )
+    known = roles.propensity
+    if known is not None:
+        ends = [survey.low[known], survey.high[known]] if isinstance(known, Variable) else [known]
+        if not all(0 < end < 1 for end in ends):
+            raise DataError(
+                f"A propensity must lie strictly between 0 and 1, but it reaches "
+                f"{listing(f'{end:g}' for end in ends if not 0 < end < 1)}. Give probabilities, "
+                "and leave out rows that could receive only one arm."
+            )
+
+
+def _check_variation(roles: Roles, reader: Reader, survey: Survey) -> None:
+    outcome = roles.parsed.outcome
+    for factor in (outcome, *roles.parsed.treatments):
+        counts = survey.counts[factor.variables[0]]
+        if len(factor.variables) == 1 and len(counts) == 1:
+            role = "outcome" if factor is outcome else "treatment"
+            raise DataError(
+                f"The {role} {factor.columns[0]} is constant: it is {next(iter(counts))!r} in every "
+                f"complete row, so there is nothing to compare{' and any other arm is empty' * factor.treated}"
+                f". Check the column, and any filter or missing values ({survey.reasons or 'none'})."
+            )
+    labels = survey.counts[outcome.variables[0]]
+    if outcome.bare and reader.labelled(outcome.variables[0]) and len(labels) > 2:
+        raise DataError(
+            f"The outcome {outcome.label} has {len(labels)} labels ({listing(map(repr, labels), 5)}"
+            f"), which have no average. Model one of them, as in I({outcome.columns[0]} == "
+            f"{next(iter(labels))!r}), or convert it to numbers."
+        )
+    if roles.by and not 1 < len(survey.counts[roles.by]) <= MOST_BY_LEVELS:
+        raise DataError(
+            f"by={roles.by.column!r} has {len(survey.counts[roles.by]):,} levels, and it needs from "
+            f"2 to {MOST_BY_LEVELS}. Group a numeric column first, for instance with pd.qcut."
+        )
+
+
+def check_pilot(
+    roles: Roles, encoder: Encoder, pilot: Rows, treatments: tuple[Treatment, ...], terms: list[str]
+) -> None:
+    outcome = roles.parsed.outcome.label
+    if np.ptp(pilot.outcome) == 0:
+        raise DataError(f"The outcome {outcome} is constant, so there is nothing to compare.")
+    for treatment, values in zip(treatments, pilot.dose.T):
+        if treatment.transform is not None and len(np.unique(values)) <= FEW_VALUES:
+            raise DataError(
+                f"{treatment.transform.label} leaves only a few values. Add them to the data as a "
+                "column, and treat that."
+            )
+    bare = {p.label for p in encoder.numeric if isinstance(p, Columns) and p.spec is None}
+    for term, values in zip(terms, pilot.numeric.T):
+        if term in bare:
+            check_not_id(term, values)
+    sizes = [len(encoder.levels.labels[factor]) for factor in encoder.factors]
+    # The head of sorted data may hold one arm only, so the rows are taken evenly.
+    rows = pilot[:: max(len(pilot) // max(CHECKED_ROWS, 2 * len(terms)), 1)]
+    dummies = [codes[:, None] == np.arange(size) for codes, size in zip(rows.codes.T, sizes)]
+    matrix = np.hstack([rows.numeric, *dummies])
+    names = [treatment.name for treatment in treatments]
+    for role, name, values in [
+        ("outcome", outcome, rows.outcome),
+        *(("treatment", name, values) for name, values in zip(names, rows.dose.T)),
+    ]:
+        if np.ptp(values) > 0:
+            check_distinct(role, name, values, matrix, terms)
+    for i in range(1, len(names)):
+        check_distinct("treatment", names[i], rows.dose[:, i], rows.dose[:, :i], names)
+
+
+def notes(survey: Survey, pilot: Rows, clusters: int | None) -> list[str]:
+    found = []
+    if survey.kept < survey.rows / 2:
+        found.append(
+            f"{1 - survey.kept / survey.rows:.0%} of the rows were dropped ({survey.reasons}), so "
+            "the result describes the rest. Consider leaving out or imputing that column."
+        )
+    if clusters is not None and clusters < FEW_CLUSTERS:
+        found.append(
+            f"There are only {clusters} clusters, so the intervals are approximate even with "
+            "their small-sample correction. Read borderline results with caution."
+        )
+    if (heaviest := pilot.weight.max() / pilot.weight.sum()) > max(0.1, 5 / len(pilot)):
+        found.append(
+            f"One row carries {heaviest:.0%} of the total weight, so the result rests on few "
+            "rows. Check the largest weights, or trim them."
+        )
+    return found

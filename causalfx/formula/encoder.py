@@ -1,0 +1,141 @@
+"""The frozen recipe that turns a partition, or new data, into the core's rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.errors import DataError, listing
+from causalfx.formula.factors import Variable, no_such_column
+from causalfx.formula.frames import Frame, column_names
+from causalfx.formula.survey import TEXT_KINDS, Coded, Reader
+from causalfx.formula.terms import Columns, Values
+from causalfx.rows import Array, Rows
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Imposes one list of levels on a variable in every partition."""
+
+    reader: Reader
+    labels: dict[Variable, pd.Index]
+
+    def read(self, table: pd.DataFrame) -> tuple[Values, Array]:
+        values, kept, _ = self.reader.read(table)
+        return {v: self.impose(v, column) for v, column in values.items()}, kept
+
+    def impose(self, variable: Variable, column: Any) -> Any:
+        if not isinstance(column, Coded):
+            return column
+        known = self.labels[variable]
+        codes = known.get_indexer(pd.Index(column.labels, dtype=object))[column.codes]
+        if np.any(codes < 0):
+            unknown = [repr(column.labels[code]) for code in np.unique(column.codes[codes < 0])]
+            raise DataError(
+                f"{variable.column} has {listing(unknown)}, which the fitted data did not. Its "
+                f"levels are {listing(map(repr, known), 12)}. Recode or leave out those rows."
+            )
+        dtype = pd.CategoricalDtype(known, self.reader.kinds[variable.column] == "ordered")
+        return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
+
+
+def _numbers(column: Any) -> Array:
+    return column.codes if isinstance(column, pd.Categorical) else column
+
+
+def _side_by_side(columns: list[Array], count: int, dtype: type) -> Array:
+    """One matrix whose columns are contiguous, which is how the core reads them."""
+    lines = [np.atleast_2d(column.T) for column in columns]
+    return np.concatenate([np.empty((0, count), dtype), *lines], dtype=dtype, casting="unsafe").T
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A variable in place of `Columns` stands for its level numbers."""
+
+    levels: Levels
+    outcome: Columns | Variable | None
+    doses: tuple[Columns | Variable, ...]
+    numeric: tuple[Columns | Variable, ...]
+    factors: tuple[Variable, ...]
+    splitters: tuple[Variable, ...] = ()
+    weights: Variable | None = None
+    cluster: Variable | None = None
+    by: Variable | None = None
+    propensity: Variable | float | None = None
+    weight_scale: float = 1.0
+
+    def encode(self, values: Values, position: Array) -> Rows:
+        count = len(position)
+
+        def evaluate(part: Any, default: float = 0.0) -> Array:
+            if isinstance(part, Columns):
+                return part(values)
+            if isinstance(part, Variable):
+                return _numbers(values[part])
+            return np.full(count, default if part is None else part)
+
+        def matrix(parts: Any, dtype: type = np.float64) -> Array:
+            return _side_by_side([evaluate(part) for part in parts], count, dtype)
+
+        return Rows(
+            outcome=matrix([self.outcome])[:, 0],
+            dose=matrix(self.doses),
+            numeric=matrix(self.numeric),
+            codes=matrix(self.factors, np.int32),
+            weight=evaluate(self.weights, 1.0) / self.weight_scale,
+            unit=position if self.cluster is None else evaluate(self.cluster).astype(np.int64),
+            position=position,
+            level=evaluate(self.by).astype(np.int32),
+            splitters=matrix(self.splitters),
+            propensity=matrix([] if self.propensity is None else [self.propensity]),
+        )
+
+    def partition_rows(self, part: tuple[pd.DataFrame, int]) -> Rows:
+        """`part` is a partition, and how many complete rows come before it."""
+        values, kept = self.levels.read(part[0])
+        return self.encode(values, part[1] + np.arange(kept.sum()))
+
+    def restricted(self, splitters: list[int] | None, with_propensity: bool) -> "Encoder":
+        """An encoder for new data, which needs only the covariates, or only some splitters."""
+        bare = Encoder(self.levels, None, (), self.numeric, self.factors, self.splitters)
+        if splitters is not None:
+            chosen = [v if i in splitters else None for i, v in enumerate(self.splitters)]
+            bare = replace(bare, numeric=(), factors=(), splitters=tuple(chosen))  # type: ignore[arg-type]
+        if with_propensity:
+            bare = replace(bare, propensity=self.propensity)
+        parts = [*bare.numeric, *bare.factors, *bare.splitters, bare.propensity]
+        parts = [part for part in parts if isinstance(part, Columns | Variable)]
+        needed = tuple(dict.fromkeys(v for p in parts for v in getattr(p, "variables", [p])))
+        kinds = {v.column: self.levels.reader.kinds[v.column] for v in needed}
+        labels = {v: known for v, known in self.levels.labels.items() if v in needed}
+        return replace(bare, levels=Levels(Reader(needed, kinds), labels))
+
+    def new_rows(self, data: Any) -> tuple[Rows, Array, pd.Index]:
+        """The complete rows of new data, which rows they are, and the data's index."""
+        names, kinds = column_names(data), self.levels.reader.kinds
+        for column in kinds:
+            if column not in names:
+                raise DataError(no_such_column(column, names))
+        frame = Frame.of(data, list(kinds) or names[:1])
+        for variable in self.levels.reader.variables:
+            _check_same_kind(variable, self.levels.reader, frame)
+        values, kept = self.levels.read(frame.table)
+        rows = self.encode(values, np.arange(kept.sum()))
+        for variable, column in values.items():
+            if np.isinf(_numbers(column)).any():
+                raise DataError(f"{variable.column} has infinite values. Replace them with NaN.")
+        return rows, kept, frame.table.index
+
+
+def _check_same_kind(variable: Variable, reader: Reader, frame: Frame) -> None:
+    fitted, given = reader.kinds[variable.column], frame.kind(variable.column)
+    if reader.labelled(variable) or fitted == given or {fitted, given} == {"number", "flag"}:
+        return
+    if frame.table[variable.column].notna().any():
+        raise DataError(
+            f"{variable.column} held {fitted}s when the model was fitted, but now holds "
+            f"{'labels' if given in TEXT_KINDS else given + 's'}. Convert it, for instance with "
+            "pd.to_numeric or pd.to_datetime."
+        )

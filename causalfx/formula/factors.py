@@ -1,0 +1,194 @@
+"""One operand of a formula: a column, or a Python expression in columns."""
+
+import ast
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.stateful_transforms import stateful_transform
+
+from causalfx.errors import FormulaError, listing, suggestion
+
+
+@stateful_transform
+def _natural_spline(values: Any, df: int, _state: Any = None) -> Any:
+    """R's ns(), whose degrees of freedom leave out the constant."""
+    return TRANSFORMS["cr"](values, df=df + 1, _state=_state)
+
+
+FUNCTIONS = {"sqrt": np.sqrt, "abs": np.abs, "log1p": np.log1p, "ln": np.log, "ns": _natural_spline}
+KNOWN_NAMES = {*TRANSFORMS, *FUNCTIONS, "treat", "round", "float", "int", "str", "bool", "range"}
+R_SPELLINGS = {
+    "ifelse": "np.where(condition, a, b)",
+    "pmin": "np.minimum(a, b)",
+    "pmax": "np.maximum(a, b)",
+    "relevel": "C(column), or treat(column, control=...) for the treatment",
+    "cut": "C(np.digitize(column, [10, 20]))",
+    "s": "the bare column, which the default method already smooths",
+    "offset": "the rate as the outcome, as in I(count / exposure)",
+}
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|([^\W\d][\w.]*)(\s*\()?""")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column, read as it is or as levels."""
+
+    column: str
+    as_levels: bool = False
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`code` names its variables by alias, so that no column can hide a function."""
+
+    label: str
+    code: str
+    variables: tuple[Variable, ...]
+    treated: bool = False
+    control: Any = None
+
+    @property
+    def bare(self) -> bool:
+        return self.code.isidentifier()
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(variable.column for variable in self.variables))
+
+
+def alias(variable: Variable) -> str:
+    return f"{'c' if variable.as_levels else 'v'}_{variable.column.encode().hex()}"
+
+
+def column_factor(column: str, as_levels: bool = False) -> Factor:
+    variable = Variable(column, as_levels)
+    return Factor(column, alias(variable), (variable,))
+
+
+def no_such_column(name: str, columns: list[str]) -> str:
+    """Why a name may be missing, including the usual ways in which a file is misread."""
+    message = f"The data has no column {name!r}."
+    for separator in (";", "\t", ",", "|"):
+        if any(name in map(str.strip, c.split(separator)) and separator in c for c in columns):
+            return (
+                f"{message} Its header was read as one name, so the file is separated by "
+                f"{separator!r}. Read it with pd.read_csv(path, sep={separator!r}), and add "
+                "decimal=',' if its numbers have decimal commas."
+            )
+    if len(columns) == 1 or sum(c.startswith("Unnamed: ") for c in columns) > len(columns) / 3:
+        return (
+            f"{message} Its columns are {listing(map(repr, columns), 4)}, which suggests lines "
+            "above the header. Read the file again with skiprows=1, or however many there are."
+        )
+    return f"{message} {suggestion(name, columns)}"
+
+
+def name_factor(name: str, columns: list[str]) -> Factor:
+    """A bare name, which may carry Stata's prefix for levels or for numbers."""
+    if name not in columns and name[:2] in ("i.", "c."):
+        return column_factor(name_factor(name[2:], columns).label, as_levels=name[0] == "i")
+    if name not in columns:
+        hint = " For an interaction write a:b, or a*b." if "#" in name else ""
+        raise FormulaError(no_such_column(name, columns) + hint)
+    return column_factor(name)
+
+
+def code_factor(text: str, columns: list[str]) -> Factor:
+    """An expression such as log(x), C(g) or treat(w, control="placebo")."""
+    found: dict[str, Variable] = {}
+
+    def rename(match: re.Match) -> str:
+        literal, quoted, name, call = match.groups()
+        if literal:
+            return literal
+        if call and name in ("factor", "as.factor"):
+            return "C("
+        if call and name == "as.numeric":
+            return "I("
+        # Backticks and dotted names are not Python, so they are replaced before parsing.
+        if quoted is not None or (not call and "." in name and name in columns):
+            variable = name_factor(quoted if name is None else name, columns).variables[0]
+            found[alias(variable)] = variable
+            return alias(variable)
+        return {"TRUE": "True", "FALSE": "False"}.get(name, name) + (call or "")
+
+    try:
+        tree = ast.parse(_QUOTED.sub(rename, text).strip(), mode="eval").body
+    except SyntaxError:
+        raise FormulaError(
+            f"{text} is not a valid Python expression. Put backticks around a name that has "
+            "spaces or symbols, as in log(`my income`)."
+        ) from None
+    treated, control = _is_call(tree, "treat"), None
+    if treated:
+        tree, control = _treatment_arguments(tree)
+    tree = _Aliaser(columns, found).visit(tree)
+    used = [found[n.id] for n in ast.walk(tree) if isinstance(n, ast.Name) and n.id in found]
+    if not used:
+        raise FormulaError(f"{text} uses no column. Name one without quotes, as in treat(dose).")
+    return Factor(text, ast.unparse(tree), tuple(dict.fromkeys(used)), treated, control)
+
+
+def _is_call(node: Any, name: str) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
+
+
+def _treatment_arguments(call: Any) -> tuple[ast.expr, Any]:
+    if len(call.args) != 1 or any(keyword.arg != "control" for keyword in call.keywords):
+        raise FormulaError(
+            'treat() takes one column, and perhaps control="label". For several doses write '
+            "treat(a) + treat(b)."
+        )
+    try:
+        return call.args[0], ast.literal_eval(call.keywords[0].value) if call.keywords else None
+    except ValueError:
+        raise FormulaError('Put the control in quotes: treat(w, control="placebo").') from None
+
+
+class _Aliaser(ast.NodeTransformer):
+    """Replaces columns by their aliases, and refuses what would be silently misread."""
+
+    def __init__(self, columns: list[str], found: dict[str, Variable]) -> None:
+        self.columns, self.found = columns, found
+
+    def _name(self, variable: Variable) -> ast.Name:
+        self.found[alias(variable)] = variable
+        return ast.Name(alias(variable))
+
+    def visit_Name(self, node: ast.Name) -> ast.Name:
+        if node.id in self.found or (node.id in KNOWN_NAMES and node.id not in self.columns):
+            return node
+        return self._name(name_factor(node.id, self.columns).variables[0])
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        module = getattr(node.value, "id", None) in ("np", "contr")
+        return node if module else self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.BitXor):
+            raise FormulaError("In Python ^ is not a power. Write **, as in I(age**2).")
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: Any) -> ast.AST:
+        name = getattr(node.func, "id", None)
+        if name == "treat":
+            raise FormulaError("treat() must be outermost: treat(log(dose)), not log(treat(dose)).")
+        if name == "Q" and node.args and isinstance(node.args[0], ast.Constant):
+            return self._name(name_factor(str(node.args[0].value), self.columns).variables[0])
+        if name is None:
+            node.func = self.visit(node.func)
+        elif name not in KNOWN_NAMES:
+            remedy = f"Write {R_SPELLINGS[name]}." if name in R_SPELLINGS else ""
+            raise FormulaError(
+                f"Formulas have no function {name}(). "
+                + (remedy or f"NumPy's are np.{name}() and so on. {suggestion(name, KNOWN_NAMES)}")
+            )
+        node.args = [self.visit(argument) for argument in node.args]
+        if name == "C" and node.args and getattr(node.args[0], "id", None) in self.found:
+            # No result depends on how levels are coded, so any contrast can be ignored.
+            return self._name(replace(self.found[node.args[0].id], as_levels=True))
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node

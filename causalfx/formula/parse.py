@@ -1,0 +1,200 @@
+"""Split a formula into its outcome, its treatments and the terms to adjust for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Token
+
+from causalfx.errors import FormulaError, listing
+from causalfx.formula.factors import Factor, code_factor, column_factor, name_factor
+
+Term: TypeAlias = tuple[Factor, ...]  # a product of factors
+MOST_TERMS = 2000
+MOST_DOSES = 3
+EXAMPLE = '"y ~ treat(dose) + age"'
+
+
+@dataclass(frozen=True)
+class Parsed:
+    outcome: Factor
+    treatments: tuple[Factor, ...]
+    covariates: tuple[Term, ...]
+    dose_terms: tuple[Term, ...]  # every term that contains a treatment, as written
+
+
+def term_label(term: Term) -> str:
+    return ":".join(factor.label for factor in term)
+
+
+def parse(formula: str, columns: list[str], reserved: Collection[str]) -> Parsed:
+    """The dot stands for every column that is not `reserved` and has no other role."""
+    if not isinstance(formula, str):
+        raise FormulaError(f"The first argument must be a formula such as {EXAMPLE}.")
+    tokens = _tokens(formula)
+    factors = {i: _factor(formula, t, columns) for i, t in enumerate(tokens) if _is_operand(t)}
+    if len(tokens) < 3 or 0 not in factors or not tokens[1].token.startswith("~"):
+        raise FormulaError(
+            f"A formula has one outcome, then ~, then terms, as in {EXAMPLE}. For a difference "
+            "or a sum of outcomes write I(after - before)."
+        )
+    outcome = factors[0]
+    treatments = tuple({f.code: f for f in factors.values() if f.treated}.values())
+    doses = [column for factor in treatments for column in factor.columns]
+    dotted = [c for c in columns if c not in {*reserved, *outcome.columns, *doses}]
+    terms = _expand(formula, tokens, factors, [column_factor(column) for column in dotted])
+
+    def has_dose(term: Term) -> bool:
+        return any(column in doses for factor in term for column in factor.columns)
+
+    used = {factor.code for term in terms for factor in term if factor.treated}
+    treatments = tuple(factor for factor in treatments if factor.code in used)
+    _check_roles(outcome, treatments, terms)
+    covariates = tuple(term for term in terms if not has_dose(term))
+    return Parsed(outcome, treatments, covariates, tuple(filter(has_dose, terms)))
+
+
+def _tokens(formula: str) -> list[Token]:
+    try:
+        tokens = list(tokenize(formula))
+    except FormulaicError:
+        raise FormulaError(f"A bracket, quote or backtick is left open in: {formula}") from None
+    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None]):
+        if token.kind is Token.Kind.OPERATOR and "|" in token.token:
+            raise _at(
+                formula,
+                token,
+                "| has several meanings in R and none here. Use by= for a curve in each group, "
+                "split_on= to choose what defines subgroups, or C(group) for fixed effects.",
+            )
+        if token.kind is Token.Kind.OPERATOR and token.token in ("^", "**") and before and after:
+            if before.token != ")":
+                power = f"I({before.token}**{after.token})".replace("treat(", "(")
+                raise _at(formula, token, f"In a formula this is not a power. Write {power}.")
+        elif before and _is_operand(before) and _is_operand(token):
+            raise _at(
+                formula,
+                token,
+                "Join terms with +, and put backticks around a name that has spaces or symbols, "
+                "as in `my income`. For an interaction write a:b, or a*b.",
+            )
+    return tokens
+
+
+def _is_operand(token: Token) -> bool:
+    return token.kind in (Token.Kind.NAME, Token.Kind.PYTHON)
+
+
+def _at(formula: str, token: Token, message: str) -> FormulaError:
+    """An error that points at its place in the formula."""
+    start, end = token.source_start or 0, (token.source_end or 0) + 1
+    left = max(start - 50, 0)
+    shown = formula[left : end + 20].replace("\n", " ")
+    return FormulaError(
+        f"{message}\n\n    {shown}\n    {' ' * (start - left)}{'^' * (end - start)}"
+    )
+
+
+def _factor(formula: str, token: Token, columns: list[str]) -> Factor:
+    try:
+        read = name_factor if token.kind is Token.Kind.NAME else code_factor
+        return read(token.token, columns)
+    except FormulaError as error:
+        raise _at(formula, token, str(error)) from None
+
+
+def _expand(
+    formula: str, tokens: list[Token], factors: dict[int, Factor], dotted: list[Factor]
+) -> list[Term]:
+    """Let formulaic do the algebra of +, -, * and : on placeholders."""
+    known: dict[tuple[str, bool], tuple[str, Factor]] = {}
+
+    def placeholder(factor: Factor) -> str:
+        return known.setdefault((factor.code, factor.treated), (f"f{len(known)}", factor))[0]
+
+    words = [tokens[1].token[1:]]
+    sizes = [1]  # how many operands each open bracket holds, to bound the expansion first
+    bound = last = 1
+    for index, token in list(enumerate(tokens))[2:]:
+        word, size = token.token, 0
+        if index in factors:
+            word, size = placeholder(factors[index]), 1
+        elif word == ".":
+            word, size = f"({_balanced_sum([placeholder(f) for f in dotted])})", len(dotted)
+        elif word == "in":
+            word = "%in%"
+        elif word == "(":
+            sizes.append(0)
+        elif word == ")" and len(sizes) > 1:
+            size = sizes.pop()
+        elif words[-1] in ("**", "^") and word.isdigit():
+            if last == 1:
+                raise _at(formula, token, "In a formula this is not a power. Write I(x**2).")
+            bound = max(bound, last ** min(int(word), 20) // 2 ** min(int(word), 3))
+        if size and words[-1] in ("*", ":"):
+            size = (last + 1) * (size + 1) - 1 if words[-1] == "*" else last * size
+        last, sizes[-1], bound = size or last, sizes[-1] + size, max(bound, size)
+        words.append(word)
+    if max(bound, len(known)) > MOST_TERMS + MOST_DOSES:
+        raise _too_many_terms()
+    try:
+        expanded = Formula(" ".join(words), _ordering="none")
+        by_name = dict(known.values())
+        terms = [tuple(by_name[f.expr] for f in t.factors) for t in expanded if t.degree]
+    except RecursionError:
+        raise _too_many_terms() from None
+    except (FormulaicError, AttributeError, KeyError, TypeError):
+        raise FormulaError(
+            f"Cannot read the formula {formula!r}. Look for a stray operator, number or bracket. "
+            "Arithmetic goes inside I(), and a name with symbols inside backticks."
+        ) from None
+    if len(terms) > MOST_TERMS + MOST_DOSES:
+        raise _too_many_terms()
+    return terms
+
+
+def _balanced_sum(names: list[str]) -> str:
+    """A sum nested in halves, which formulaic parses in less than quadratic time."""
+    if len(names) <= 16:
+        return " + ".join(names) or "1"
+    half = len(names) // 2
+    return f"({_balanced_sum(names[:half])}) + ({_balanced_sum(names[half:])})"
+
+
+def _too_many_terms() -> FormulaError:
+    return FormulaError(
+        f"The formula expands to more than {MOST_TERMS:,} terms, which is the limit. List the "
+        "covariates alone: the flexible methods find interactions themselves."
+    )
+
+
+def _check_roles(outcome: Factor, treatments: tuple[Factor, ...], terms: list[Term]) -> None:
+    if outcome.treated:
+        raise FormulaError(f"treat() goes on the right of ~, as in {EXAMPLE}.")
+    doses = [column for factor in treatments for column in factor.columns]
+    if len(treatments) > MOST_DOSES or len(doses) != len(treatments):
+        raise FormulaError(
+            f"A formula takes up to {MOST_DOSES} treat() terms of one column each. To treat a "
+            "combination of columns, add it to the data as a column first."
+        )
+    if len(set(doses)) < len(doses):
+        raise FormulaError(
+            f"{listing(f.label for f in treatments)} mark one column twice. Mark it once, and "
+            "write further shapes without treat(), as in treat(dose) + I(dose**2)."
+        )
+    for term in terms:
+        columns = {column for factor in term for column in factor.columns}
+        # A change score may be adjusted for its baseline, but not for all that it is made of.
+        if columns >= set(outcome.columns):
+            raise FormulaError(
+                f"The outcome {outcome.label} is also on the right of ~, in {term_label(term)}. "
+                "Remove it there."
+            )
+        if len(term) == 1 and term[0].bare and not term[0].treated and columns <= set(doses):
+            raise FormulaError(
+                f"The treatment {term[0].columns[0]} is also among the covariates. Remove it "
+                f"there, and write an interaction as treat({term[0].columns[0]}):other."
+            )

@@ -1,0 +1,101 @@
+"""The caller's data as a result remembers it, to answer row by row or by another column."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.errors import DataError
+from causalfx.formula.encoder import Encoder
+from causalfx.formula.factors import no_such_column
+from causalfx.formula.frames import Frame, as_codes, column_names
+from causalfx.formula.text_checks import check_spellings
+from causalfx.formula.treatment import ordered_levels
+from causalfx.rows import Array, Rows
+
+MOST_GROUPS = 50
+
+
+@dataclass(frozen=True)
+class Source:
+    data: Any
+    frame: Frame
+    encoder: Encoder
+
+    @staticmethod
+    def of(data: Any, frame: Frame, encoder: Encoder) -> "Source":
+        """A shallow copy, so that sorting or filtering the original later changes nothing here."""
+        if isinstance(data, pd.DataFrame):
+            data = data.copy(deep=False)
+        return Source(dict(data) if isinstance(data, Mapping) else data, frame, encoder)
+
+    @cached_property
+    def kept(self) -> Array:
+        read = self.encoder.levels.reader.read
+        return np.concatenate(self.frame.partitions().map(lambda part: read(part)[1]).collect())
+
+    def grouping(self, by: Any) -> tuple[str, list[Any], Callable[[Rows], Array]]:
+        """The name and labels of groups, and a function that gives each row's number among them."""
+        if self.frame.lazy:
+            for column, variable in enumerate(self.encoder.splitters):
+                if (
+                    isinstance(by, str)
+                    and by == variable.column
+                    and variable in self.encoder.levels.labels
+                ):
+                    return (
+                        by,
+                        _few(by, list(self.encoder.levels.labels[variable])),
+                        partial(_splitter, column),
+                    )
+            raise DataError("With Dask, by= names a column that the formula has as text or in C().")
+        series = self._series(by)
+        codes, labels = as_codes(series[self.kept])
+        if np.any(codes < 0):
+            raise DataError(
+                f"{series.name} is missing in {np.sum(codes < 0):,} of the fitted rows. Give those "
+                "rows a label of their own, for instance with fillna."
+            )
+        check_spellings(
+            str(series.name), [v for v in labels if isinstance(v, str)], ignore_case=True
+        )
+        declared = (
+            series.dtype.categories.tolist() if getattr(series.dtype, "ordered", False) else None
+        )
+        ordered = ordered_levels(Counter(_few(series.name, labels)), declared)
+        numbers = np.array([ordered.index(label) for label in labels])[codes]
+        return str(series.name), ordered, lambda rows: numbers[rows.position]
+
+    def _series(self, by: Any) -> pd.Series:
+        if isinstance(by, str):
+            if by not in (names := column_names(self.data)):
+                raise DataError(no_such_column(by, names))
+            return Frame.of(self.data, [by]).table[by]
+        index = self.frame.table.index
+        if (
+            np.ndim(by) != 1
+            or len(by) != len(index)
+            or (isinstance(by, pd.Series) and not by.index.equals(index))
+        ):
+            raise DataError(
+                f"by= takes a column's name, or one label for each of the data's {len(index):,} "
+                "rows, on the same index."
+            )
+        return pd.Series(by, name=getattr(by, "name", None) or "group")
+
+
+def _few(name: Any, labels: list[Any]) -> list[Any]:
+    if len(labels) > MOST_GROUPS:
+        raise DataError(
+            f"{name} has {len(labels):,} values, and the limit is {MOST_GROUPS} groups. Group it "
+            f"first, as in effects(pd.qcut(df[{name!r}], 4))."
+        )
+    return labels
+
+
+def _splitter(column: int, rows: Rows) -> Array:
+    return rows.splitters[:, column]

@@ -1,0 +1,134 @@
+"""The first pass: which rows are complete, and what each column holds in them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.errors import DataError
+from causalfx.formula.factors import Variable
+from causalfx.formula.frames import as_codes, as_numbers
+from causalfx.rows import Array
+
+MOST_LEVELS = 2000
+FEW_VALUES = 5  # a treatment with no more values than this is taken as levels
+TEXT_KINDS = ("text", "category", "ordered")
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column of labels within one partition."""
+
+    codes: Array
+    labels: list[Any]
+
+    def __getitem__(self, rows: Any) -> "Coded":
+        return Coded(self.codes[rows], self.labels)
+
+    def counts(self) -> Counter:
+        """In the order of first appearance."""
+        counts = np.bincount(self.codes, minlength=len(self.labels)).tolist()
+        return Counter({self.labels[code]: counts[code] for code in pd.unique(self.codes).tolist()})
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the variables of a partition, and applies the one row filter."""
+
+    variables: tuple[Variable, ...]
+    kinds: dict[str, str]
+    weights: Variable | None = None
+
+    def labelled(self, variable: Variable) -> bool:
+        return variable.as_levels or self.kinds[variable.column] in TEXT_KINDS
+
+    def read(self, table: pd.DataFrame) -> tuple[dict[Variable, Any], Array, Counter]:
+        """The complete rows' values, which rows those are, and why the others are not."""
+        values: dict[Variable, Any] = {}
+        absent: dict[str, Array] = {}
+        for variable in self.variables:
+            series = table[variable.column]
+            if self.labelled(variable):
+                values[variable] = Coded(*as_codes(series))
+                gaps = values[variable].codes < 0
+            else:
+                values[variable] = as_numbers(series, self.kinds[variable.column])
+                gaps = np.isnan(values[variable])
+            if gaps.any():
+                absent[variable.column] = gaps
+        reasons = {f"{column} missing": gaps for column, gaps in absent.items()}
+        if len(absent) == len(self.kinds) > 1:
+            empty = np.all(list(absent.values()), axis=0)
+            reasons = {"empty": empty} | {why: gaps & ~empty for why, gaps in reasons.items()}
+        if self.weights is not None and not values[self.weights].all():
+            reasons["zero weight"] = values[self.weights] == 0
+        if not reasons:
+            return values, np.ones(len(table), bool), Counter()
+        kept = ~np.any(list(reasons.values()), axis=0)
+        dropped = Counter({why: int(rows.sum()) for why, rows in reasons.items() if rows.any()})
+        return {variable: column[kept] for variable, column in values.items()}, kept, dropped
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one partition, or all of them, holds."""
+
+    rows: int
+    kept: int
+    dropped: Counter
+    low: dict[Variable, float]
+    high: dict[Variable, float]
+    fractional: set[Variable]
+    counts: dict[Variable, Counter]  # of labels, and of the watched numbers while they are few
+
+    @staticmethod
+    def of(reader: Reader, watched: set[Variable], unlimited: Any, table: pd.DataFrame) -> "Survey":
+        values, kept, dropped = reader.read(table)
+        survey = Survey(len(table), int(kept.sum()), dropped, {}, {}, set(), {})
+        for variable, column in values.items() if survey.kept else ():
+            if isinstance(column, Coded):
+                if variable != unlimited:  # a few levels past the limit are enough to refuse it
+                    column = column[column.codes <= 2 * MOST_LEVELS]
+                survey.counts[variable] = column.counts()
+                continue
+            survey.low[variable], survey.high[variable] = column.min(), column.max()
+            if np.isinf([survey.low[variable], survey.high[variable]]).any():
+                raise DataError(
+                    f"{variable.column} has infinite values, perhaps from a division by zero. "
+                    "Correct them, or mark them as missing with "
+                    "df.replace([np.inf, -np.inf], np.nan)."
+                )
+            if variable in watched:
+                if np.any(column != np.floor(column)):
+                    survey.fractional.add(variable)
+                many = len(np.unique(column[:200])) > FEW_VALUES
+                distinct, counts = np.unique(column[:200] if many else column, return_counts=True)
+                survey.counts[variable] = Counter(
+                    dict(zip(distinct[:50].tolist(), counts.tolist()))
+                )
+        return survey
+
+    @staticmethod
+    def merge(parts: list["Survey"]) -> "Survey":
+        rows, kept = sum(part.rows for part in parts), sum(part.kept for part in parts)
+        whole = Survey(rows, kept, Counter(), {}, {}, set(), {})
+        for part in parts:
+            whole.dropped.update(part.dropped)
+            whole.fractional.update(part.fractional)
+            for variable in part.low:
+                whole.low[variable] = min(part.low[variable], whole.low.get(variable, np.inf))
+                whole.high[variable] = max(part.high[variable], whole.high.get(variable, -np.inf))
+            for variable, counts in part.counts.items():
+                whole.counts.setdefault(variable, Counter()).update(counts)
+        return whole
+
+    @cached_property
+    def reasons(self) -> str:
+        """Why rows were dropped, such as "bmi missing in 31, 2 empty"."""
+        return ", ".join(
+            f"{why} in {count:,}" if why != "empty" else f"{count:,} empty"
+            for why, count in self.dropped.most_common(12)
+        ) + (", and others" if len(self.dropped) > 12 else "")

@@ -1,0 +1,89 @@
+"""Refuse text that was not meant as labels, before it silently becomes dummies or an arm."""
+
+import re
+from collections import Counter, defaultdict
+
+from causalfx.errors import DataError, listing
+from causalfx.formula.survey import MOST_LEVELS
+
+MISSING_MARKS = {"", ".", "..", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
+_NUMBER = re.compile(
+    r"[(<>~]?\s*[-+−]?[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£)]?", re.I
+)
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ T].*)?|\d{4}-\d\d-\d")
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*[^\W\d]{1,6}")
+
+
+def check_labels(column: str, counts: Counter, rows: int, declared: bool) -> None:
+    """`declared` labels are wrapped in C() or stored as categories, so they may look like numbers."""
+    labels = [label for label in counts if isinstance(label, str)]
+    marks = [label for label in labels if label.strip().casefold() in MISSING_MARKS]
+    if not declared:
+        _check_not_numbers(column, counts, marks)
+    if len(counts) > MOST_LEVELS or (len(counts) > 20 and len(counts) > 0.8 * rows):
+        many = f"over {MOST_LEVELS:,}" if len(counts) > MOST_LEVELS else f"{len(counts):,}"
+        raise DataError(
+            f"{column} has {many} distinct labels in {rows:,} rows, so it looks like an ID and "
+            f"cannot be adjusted for. Leave it out (with a dot, write . - {column}), or pass it as "
+            f"cluster= if rows share it. A factor may have up to {MOST_LEVELS:,} levels."
+        )
+    if marks and not declared:
+        raise DataError(
+            f"{column} contains {_show(marks)}, which may mean missing. If so, write "
+            f"df[{column!r}] = df[{column!r}].replace({marks!r}, None). If it is a real level, "
+            f"write df[{column!r}] = df[{column!r}].astype('category')."
+        )
+    check_spellings(column, labels, ignore_case=True)
+
+
+def check_spellings(column: str, labels: list[str], ignore_case: bool) -> None:
+    spellings = defaultdict(list)
+    for label in labels:
+        plain = " ".join(label.split())
+        spellings[plain.casefold() if ignore_case else plain].append(label)
+    if clashes := [same for same in spellings.values() if len(same) > 1]:
+        fix = ".str.strip().str.lower()" if ignore_case else ".str.strip()"
+        raise DataError(
+            f"{column} spells one label in several ways: {_show(clashes[0])}. Merge them with "
+            f"df[{column!r}] = df[{column!r}]{fix}, or rename them if they really differ."
+        )
+
+
+def _show(labels: list) -> str:
+    return listing(map(repr, labels[:4]))
+
+
+def _check_not_numbers(column: str, counts: Counter, marks: list[str]) -> None:
+    texts = {label: str(label).strip() for label in counts if label not in marks}
+    total = sum(counts[label] for label in texts)
+
+    def matching(pattern: re.Pattern) -> list:
+        found = [label for label, text in texts.items() if pattern.fullmatch(text)]
+        return found if sum(counts[label] for label in found) > 0.7 * total else []
+
+    name = f"df[{column!r}]"
+    if dates := matching(_DATE):
+        raise DataError(
+            f"{column} holds dates as text, such as {_show(dates[:2])}. Convert them with {name} = "
+            f"pd.to_datetime({name}), adding dayfirst=True if the day comes first, or write "
+            f"C({column}) to take each as a level."
+        )
+    numbers = matching(_NUMBER) or (matching(_WITH_UNIT) if len(texts) > 12 else [])
+    if not numbers:
+        return
+    recognised = set(numbers)
+    strays = marks + [label for label in texts if label not in recognised]
+    decorated = [label for label in numbers if re.search(r"[^-+\d.eE]", texts[label])]
+    cleaned = name
+    if decorated:
+        spelt = [texts[label] for label in decorated]
+        decimal_comma = any(re.search(r",(\d{1,2}|\d{4,})\D*$", text) for text in spelt)
+        junk = "[^-0-9,]" if decimal_comma else "[^-0-9.]"
+        cleaned = f"{name}.astype(str).str.replace('−', '-').str.replace({junk!r}, '', regex=True)"
+        cleaned += ".str.replace(',', '.')" * decimal_comma
+    caution = " Check that this reads commas and brackets as you mean them." * bool(decorated)
+    raise DataError(
+        f"{column} holds numbers stored as text, such as {_show(strays[:2] + (decorated or numbers))}"
+        f". Convert it with\n\n    {name} = pd.to_numeric({cleaned}, errors='coerce')\n\nwhich "
+        f"marks the rest as missing.{caution} If the values are codes, write C({column})."
+    )
