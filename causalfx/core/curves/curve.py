@@ -1,0 +1,127 @@
+"""What every method returns: a curve, and the covariance of its error."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from causalfx.core.inference import Estimates, matrix_root
+from causalfx.core.links import Link
+from causalfx.core.sandwich import Noise
+from causalfx.rows import Array
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The inside of a two-stage fit, for teaching and checking."""
+
+    doses: Array
+    pseudo_outcomes: Array
+    candidates: dict[str, Any]  # the columns of a table with a row for each
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The link of the mean outcome is `basis(doses) @ coef`.
+
+    `cautious` holds the coefficients of a fit that is shrunk much less. The error of the curve
+    is that fit's noise, the bias that may remain in it, and the gap between the two.
+    """
+
+    basis: Callable[[Array], Array]
+    coef: Array
+    cautious: Array
+    noise: Noise
+    link: Link
+    label: str
+    bias: Array | float = 0.0
+    leak: Array | float = 0.0  # the part of the bias that is there even if the curve is flat
+    notes: tuple[str, ...] = ()
+    trace: Trace | None = None
+    adjusted: bool = True
+    raw_doses: bool = False  # whether `basis` takes the user's units, and not the core's
+
+    def recentred(self, mean: Callable[[Array], Array], label: str) -> "Curve":
+        """Another estimate of the same curve, whose intervals widen by its gap from this one."""
+
+        def padded(matrix: Any) -> Any:
+            return linalg.block_diag(0.0, matrix) if np.ndim(matrix) else matrix
+
+        by_cluster = self.noise.by_cluster
+        if by_cluster is not None:
+            by_cluster = by_cluster[0], np.pad(by_cluster[1], ((0, 0), (1, 0)))
+        return replace(
+            self,
+            basis=_Prefixed(mean, self.basis, self.link),
+            coef=np.r_[1.0, 0 * self.coef],
+            cautious=np.r_[0.0, self.cautious],
+            noise=Noise(padded(self.noise.covariance), self.noise.df, by_cluster),
+            bias=padded(self.bias),
+            leak=padded(self.leak),
+            label=label,
+        )
+
+
+@dataclass(frozen=True)
+class _Prefixed:
+    mean: Callable[[Array], Array]
+    basis: Callable[[Array], Array]
+    link: Link
+
+    def __call__(self, doses: Array) -> Array:
+        return np.c_[self.link.score(self.mean(doses)), self.basis(doses)]
+
+
+@dataclass(frozen=True)
+class Family:
+    """One curve for each level of `by`, with their errors in one space so that they compare."""
+
+    curves: tuple[Curve, ...]
+    roots: list[Array] = field(repr=False)
+    null_roots: list[Array] = field(repr=False)
+
+    @staticmethod
+    def of(curves: Sequence[Curve]) -> "Family":
+        noise = np.block([[_covariance(a.noise, b.noise) for b in curves] for a in curves])
+        edges = np.cumsum([len(curve.coef) for curve in curves])[:-1]
+
+        def root(part: str) -> Array:
+            blocks = [getattr(c, part) + np.zeros_like(c.noise.covariance) for c in curves]
+            return matrix_root(noise + linalg.block_diag(*blocks))
+
+        gaps = linalg.block_diag(*((curve.coef - curve.cautious)[:, None] for curve in curves))
+        light = tuple(replace(c, noise=replace(c.noise, by_cluster=None)) for c in curves)
+        return Family(
+            light, np.split(np.c_[root("bias"), gaps], edges), np.split(root("leak"), edges)
+        )
+
+    def scores(self, level: int, doses: Array, for_test: bool = False) -> Estimates:
+        """The curve on its link's scale. A test uses the cautious fit, which nulls do not bias."""
+        curve = self.curves[level]
+        basis = curve.basis(doses)
+        coef, roots = (curve.cautious, self.null_roots) if for_test else (curve.coef, self.roots)
+        return Estimates(basis @ coef, basis @ roots[level], curve.noise.df)
+
+    def slopes(self, level: int, below: Array, above: Array, step: Array) -> Estimates:
+        """The derivative of the mean, between close doses that are `step` apart."""
+        curve = self.curves[level]
+        low, high = curve.basis(below), curve.basis(above)
+        middle, change = (low + high) / 2, (high - low) / step[:, None]
+        rise, link = change @ curve.coef, curve.link
+        mean = link.mean(middle @ curve.coef)
+        gradient = link.slope(mean)[:, None] * (
+            change + (link.curvature(mean) * rise)[:, None] * middle
+        )
+        return Estimates(link.slope(mean) * rise, gradient @ self.roots[level], curve.noise.df)
+
+
+def _covariance(first: Noise, second: Noise) -> Array:
+    """Curves on separate rows are related only through the clusters that they share."""
+    if first is second:
+        return first.covariance
+    if first.by_cluster is None or second.by_cluster is None:
+        return np.zeros((len(first.covariance), len(second.covariance)))
+    _, i, j = np.intersect1d(first.by_cluster[0], second.by_cluster[0], return_indices=True)
+    return first.by_cluster[1][i].T @ second.by_cluster[1][j]

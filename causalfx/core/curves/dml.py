@@ -1,0 +1,56 @@
+"""Double machine learning (Colangelo and Lee): the plug-in curve plus local weighted residuals."""
+
+import numpy as np
+from scipy.special import softmax
+
+from causalfx.core.curves.curve import Curve
+from causalfx.core.curves.debiased import FirstStage, capped_weights
+from causalfx.core.dose_basis import coefficients
+from causalfx.core.links import Clipped
+from causalfx.core.problem import Problem
+from causalfx.core.sandwich import noise_of
+from causalfx.rows import Array
+
+BANDWIDTHS = (0.6, 0.9, 1.3, 2.0)  # in standard deviations of the dose, times units ** -1/5
+UNDERSMOOTH = 0.8
+
+
+def fit(problem: Problem) -> Curve:
+    first = FirstStage.fit(problem)
+    rows, (dose,) = first.rows, problem.basis.doses
+    weights, notes = capped_weights(problem, rows)
+
+    def place(values: Array) -> Array:
+        """The warped dose, with any mass at the floor moved out of the kernel's reach."""
+        apart = 0 if dose.atom is None else 100 * (values <= dose.atom)
+        return dose.scales(np.clip(values, *dose.limits))[-1] - apart
+
+    anchors = place(problem.basis.anchors()[:, 0])
+    squares = (anchors[:, None] - place(rows.dose[:, 0])) ** 2
+    logs = np.log(weights * rows.weight)
+
+    def terms(bandwidth: float) -> Array:
+        """Each row's part in the correction at each anchor. The weights add up to one."""
+        return softmax(logs - squares / (2 * bandwidth**2), axis=1) * first.residual
+
+    def risk(bandwidth: float) -> float:
+        """Halving the bandwidth removes three quarters of the bias, which reveals it."""
+        own, narrow = terms(bandwidth), terms(bandwidth / 2)
+        squared_bias = (own - narrow).sum(1) ** 2 - np.sum((own - narrow) ** 2, axis=1)
+        central = np.exp(-np.minimum(anchors**2, 50))
+        return max(central @ squared_bias * 16 / 9, 0) + central @ np.sum(own**2, axis=1)
+
+    rate = problem.sample.units**-0.2
+    bandwidth = UNDERSMOOTH * min((size * rate for size in BANDWIDTHS), key=risk)
+    own, narrow = terms(bandwidth), terms(bandwidth / np.sqrt(2))
+    corrected = 2 * narrow - own  # free of the bias's leading term
+    influence = first.project @ (corrected + first.departures * rows.weight / rows.weight.sum())
+    return Curve(
+        problem.basis.exact,
+        coefficients(first.project, first.mean + own.sum(1)),
+        coefficients(first.project, first.mean + corrected.sum(1)),
+        noise_of(influence, rows, problem.sample.layout.clustered),
+        Clipped(problem.sample.layout.outcome_kind),
+        f"Double machine learning, cross-fitted, bandwidth {bandwidth:.2f} standard deviations",
+        notes=notes,
+    )

@@ -1,0 +1,109 @@
+"""The second stage: kernel ridge regression of pseudo-outcomes on the dose.
+
+Pseudo-outcomes arrive as coefficients on the dose basis, together with their precision, so the
+smoother knows where they are well determined. One eigendecomposition serves each kernel's whole
+path of penalties.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+
+from causalfx.core.dose_basis import CurveBasis, projection
+from causalfx.rows import Array
+
+LENGTHS = (0.25, 0.4, 0.7, 1.2, 2.2)
+TRENDS = (0, 10)  # the weight of a straight line that is added to a kernel
+KNEES = np.linspace(-1.5, 1.5, 9)  # where a broken line may bend, in standard deviations
+SIMPLE_ODDS = 4.0  # the prior weight of a line or a parabola, against 1 for any other kernel
+KNEE_ODDS = 1.0
+PENALTIES = 16
+SPLITS = 40
+
+
+def smoothed_columns(basis: CurveBasis) -> Array:
+    """The functions that the second stage shrinks: all but the constant and the jumps."""
+    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump"]))
+
+
+def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[tuple[str, float, Array]]:
+    """Candidate kernels at the anchors: smooth and rough, on each plausible scale of the dose."""
+    own = [each.scales(values) for each, values in zip(basis.doses, anchors.T)]
+    raw = np.column_stack([forms[0] for forms in own])
+    if any(len(forms) > 1 for forms in own):
+        other = np.column_stack([forms[-1] for forms in own])
+    else:  # effects that saturate are smooth in the logarithm
+        low, high = anchors.min(0), anchors.max(0)
+        logs = np.log((anchors - low) / (high - low) + 0.05)
+        other = logs / logs.std(0) * raw.std(0)
+    for scale, points in (("", raw), (", log scale", other)):
+        line, distance = points @ points.T, cdist(points, points)
+        yield f"line{scale}", SIMPLE_ODDS, line
+        yield f"parabola{scale}", SIMPLE_ODDS, (3 + line) ** 2
+        rough = np.sqrt(3) * distance / 2
+        shapes = {f"Gaussian {size}": np.exp(-0.5 * (distance / size) ** 2) for size in LENGTHS}
+        for name, kernel in (shapes | {"Matern 3/2": (1 + rough) * np.exp(-rough)}).items():
+            for trend in TRENDS:
+                yield f"{name}{' + line' * bool(trend)}{scale}", 1.0, kernel + trend * line
+    for knee in KNEES if len(own) == 1 else ():
+        below, above = np.minimum(raw - knee, 0), np.maximum(raw - knee, 0)
+        yield f"broken line {knee:+.1f}", KNEE_ODDS, below @ below.T + above @ above.T
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every kernel and penalty, in coordinates where the pseudo-outcomes have unit noise."""
+
+    observed: Array  # the pseudo-outcomes
+    directions: Array  # for each kernel, its eigenvectors
+    signal: Array  # for each kernel and penalty, the prior variance along each
+    to_coef: Array  # for each kernel, from the eigenvectors' weights to the basis
+    amplitude: Array
+    names: tuple[str, ...]
+    odds: Array  # each kernel's prior weight
+
+    @staticmethod
+    def of(basis: CurveBasis, precision: Array, pull: Array) -> "Candidates":
+        """`pull` is the precision times the pseudo-outcomes, which exists even in gaps."""
+        anchors = basis.anchors()
+        project = projection(basis)[smoothed_columns(basis)]
+        names, odds, kernels = zip(*_kernels(basis, anchors))
+        priors = project @ np.array(kernels) @ project.T
+        sizes, axes = np.linalg.eigh(precision)
+        known = sizes > 1e-11 * sizes.max()
+        root = axes[:, known] * np.sqrt(sizes[known])
+        observed = pull @ axes[:, known] / np.sqrt(sizes[known])
+        values, directions = np.linalg.eigh(root.T @ priors @ root)
+        values = np.maximum(values, 0)
+        path = np.geomspace(0.1, 300 * (observed @ observed + 1), PENALTIES)
+        amplitude = path / (values[:, -1:] + 1e-300)
+        signal = amplitude[:, :, None] * values[:, None, :]
+        to_coef = priors @ root @ directions
+        return Candidates(observed, directions, signal, to_coef, amplitude, names, np.array(odds))
+
+    def fits(self) -> Array:
+        """Each candidate's coefficients."""
+        rotated = (self.observed @ self.directions)[:, None, :]
+        weights = self.amplitude[:, :, None] * rotated / (1 + self.signal)
+        return weights @ self.to_coef.transpose(0, 2, 1)
+
+    def evidence_weights(self) -> Array:
+        """Each candidate's posterior probability."""
+        rotated = (self.observed @ self.directions)[:, None, :]
+        deviance = np.sum(np.log1p(self.signal) + rotated**2 / (1 + self.signal), axis=-1)
+        return softmax(np.log(self.odds)[:, None] - deviance / 2)
+
+    def proxy_weights(self, rng: np.random.Generator) -> Array:
+        """The share of splits in which each candidate, fitted on one half, is nearest the other.
+
+        The two halves' pseudo-outcomes are the whole sample's plus and minus a normal draw.
+        """
+        noise = rng.standard_normal((SPLITS, len(self.observed)))
+        half, proxy = ((self.observed + s * noise) @ self.directions for s in (1, -1))
+        kept = self.signal / (1 + self.signal)
+        risk = kept**2 @ (half**2).transpose(0, 2, 1) - 2 * kept @ (half * proxy).transpose(0, 2, 1)
+        wins = np.bincount(risk.reshape(-1, SPLITS).argmin(0), minlength=self.amplitude.size)
+        return wins.reshape(self.amplitude.shape) / SPLITS

@@ -1,0 +1,163 @@
+"""The default: block kernel ridge, averaged over rows and then smoothed in the dose."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalfx.core import ridge
+from causalfx.core.curves.curve import Curve, Trace
+from causalfx.core.curves.smoother import Candidates, smoothed_columns
+from causalfx.core.dose_basis import coefficients, projection
+from causalfx.core.learner import Ridge, fit_ridge
+from causalfx.core.links import Link
+from causalfx.core.problem import Problem
+from causalfx.core.sandwich import Scores
+from causalfx.rows import Array, Rows
+
+FULL_LEVERAGE_UNITS = 5000  # past this, only the dose gives a unit much leverage
+
+
+def fit(
+    problem: Problem,
+    selection: str | None = "evidence",
+    link: Link | None = None,
+    known_spread: Callable[[Rows], Array] | None = None,
+) -> Curve:
+    """With no `selection` there is no second stage.
+
+    `known_spread` is each row's departure from the curve at the anchors, where an earlier model
+    has taken it out of the outcome. It is part of the error of averaging over rows.
+    """
+    sample, basis = problem.sample, problem.basis
+    model = fit_ridge(sample, problem.features, link or problem.link)
+    coef, candidates = model.coef, {}
+    if selection is not None:
+        coef, candidates = _second_stage(model, selection, sample.seed)
+
+    ratio = model.cautious_ratio()
+    whiten = ridge.inverse_root(model.moments.gram, ratio)
+    cautious = whiten.T @ (whiten @ model.moments.cross)
+    used = np.sum(1 - np.sum(whiten**2, axis=0) / ratio)
+    anchors = basis.anchors()
+    average = _Average.of(model, coef, basis.exact(anchors), sample.pilot)
+    response = average.to_coef @ average.jacobian @ whiten.T @ whiten
+    if sample.units > FULL_LEVERAGE_UNITS:
+        doses = whiten.T[: model.features.dose_count]
+        whiten = np.linalg.qr(doses.T)[0].T @ whiten
+    measure = _Influence(cautious, average, response, whiten, sample.layout.clustered, known_spread)
+    departure, weight, scores = sample.total(measure)
+
+    mean = average.pilot_mean + departure / weight
+    estimate = coefficients(average.project, model.link.score(mean))
+    loose = estimate + average.to_coef @ average.jacobian @ (cautious - coef)
+    # What the cautious fit still shrinks, it gets wrong by as much as its prior allows.
+    shrinkage = response / np.sqrt(ratio) * np.sqrt(model.prior.noise)
+    leaking = shrinkage[:, model.features.dose_count :]
+    noise = scores.noise(max(model.moments.count - used, 5))
+    trace = Trace(anchors, model.link.mean(basis.exact(anchors) @ loose), candidates)
+    label = "Two-stage kernel ridge regression"
+    biases = shrinkage @ shrinkage.T, leaking @ leaking.T
+    return Curve(basis.exact, estimate, loose, noise, model.link, label, *biases, trace=trace)
+
+
+def penalty_path(problem: Problem, doses: Array) -> Array:
+    """The first stage's mean at `doses`, under a stronger and a weaker penalty."""
+    model, at = (
+        fit_ridge(problem.sample, problem.features, problem.link),
+        problem.basis.exact(doses),
+    )
+    averages = (
+        _Average.of(each, each.coef, at, problem.sample.pilot) for each in model.repenalised()
+    )
+    return np.array([average.pilot_mean for average in averages])
+
+
+def _second_stage(model: Ridge, selection: str, seed: int) -> tuple[Array, dict]:
+    """Free the dose's own coefficients, smooth them, and refit the rest around the result."""
+    gram, cross, noise = model.moments.gram, model.moments.cross, model.prior.noise
+    basis = model.features.doses
+    own = smoothed_columns(basis)
+    rest = np.setdiff1d(np.arange(len(cross)), own)
+    shared = gram[np.ix_(rest, own)]
+    fits = ridge.solve(
+        gram[np.ix_(rest, rest)], np.c_[shared, cross[rest]], model.prior.ratio[rest]
+    )
+    explained = shared.T @ fits
+    precision = (gram[np.ix_(own, own)] - explained[:, :-1]) / noise
+    candidates = Candidates.of(basis, precision, (cross[own] - explained[:, -1]) / noise)
+    if selection == "proxy":
+        weights = candidates.proxy_weights(np.random.default_rng(seed))
+    else:
+        weights = candidates.evidence_weights()
+    coef = np.empty(len(cross))
+    coef[own] = np.tensordot(weights, candidates.fits())
+    coef[rest] = fits[:, -1] - fits[:, :-1] @ coef[own]
+    return coef, {"kernel": candidates.names, "weight": weights.sum(1)}
+
+
+@dataclass(frozen=True)
+class _Average:
+    """The first stage at the anchor doses, and how its mean over rows becomes a curve."""
+
+    model: Ridge
+    intercept: Array
+    slopes: Array
+    pilot_mean: Array
+    jacobian: Array  # of that mean, by the model's coefficients
+    project: Array  # from values at the anchors to coefficients on the basis
+
+    @staticmethod
+    def of(model: Ridge, coef: Array, at_anchors: Array, pilot: Rows) -> "_Average":
+        features, link = model.features, model.link
+        covariates, share = features.covariates(pilot), pilot.weight / pilot.weight.sum()
+        intercept, slopes = features.profile(coef, at_anchors.T)
+        means = model.mean(intercept[:, None] + slopes @ covariates)
+        jacobian = model.scale * features.averaged(
+            at_anchors.T, link.slope(means) * share, covariates
+        )
+        project = projection(features.doses)
+        return _Average(model, intercept, slopes, means @ share, jacobian, project)
+
+    @cached_property
+    def to_coef(self) -> Array:
+        """From a small change in the mean at the anchors to one in the coefficients."""
+        return self.project / np.maximum(self.model.link.slope(self.pilot_mean), 1e-12)
+
+    def departures(self, covariates: Array) -> Array:
+        scores = self.slopes @ covariates
+        scores += self.intercept[:, None]
+        return self.model.mean(scores) - self.pilot_mean[:, None]
+
+
+@dataclass(frozen=True)
+class _Influence:
+    """The last pass: the mean over all rows, and each row's influence on the curve."""
+
+    cautious: Array
+    average: _Average
+    response: Array
+    whiten: Array
+    clustered: bool
+    known_spread: Callable[[Rows], Array] | None
+
+    def __call__(self, rows: Rows) -> tuple[Array, float, Scores]:
+        model = self.average.model
+        values = model.features(rows)
+        departures = self.average.departures(values[model.features.covariate_part])
+        total = departures @ rows.weight
+        if self.known_spread is not None:
+            departures += self.known_spread(rows)
+        direct = self.average.to_coef @ departures
+        direct *= rows.weight * (model.worth / model.moments.count)
+        target, weight = model.working(rows, values)
+        scores = Scores.of(
+            rows.unit if self.clustered else None,
+            self.response @ values,
+            self.whiten @ values,
+            weight,
+            target - self.cautious @ values,
+            direct,
+        )
+        return total, rows.weight.sum(), scores

@@ -1,0 +1,196 @@
+"""The built-in learner: block kernel ridge regression, through a link, in one pass."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from causalfx.core import ridge
+from causalfx.core.features import Features
+from causalfx.core.links import Link, Logit
+from causalfx.core.ridge import Moments, Prior
+from causalfx.rows import Array, Rows, Sample, scramble
+
+NEWTON_STEPS = 12
+FOLD_STREAM = 1
+outcome_of = attrgetter("outcome")
+# Block roles. A product with the dose competes with the curve itself, so it must earn its place.
+THRIFT = {"curve": 1.5, "detail": 1.5, "product": 1.5, "index curve": 1.5}
+CURVE_THRIFT = THRIFT | {"modifier": 3.0, "index modifier": 3.0}
+# The least signal that the cautious prior allows a block, in units of one row's noise. It is
+# greatest along the treatment's prediction, where covariates and dose are hardest to tell apart.
+CAUTION = {"line": 40.0, "index": 40.0, "index curve": 40.0, "index modifier": 40.0}
+LEAST_CAUTION = 10.0
+
+
+def fold_of(rows: Rows, folds: int, seed: int) -> Array:
+    """Each row's fold. A cluster stays in one."""
+    return (scramble(rows.unit, seed, FOLD_STREAM) * folds).astype(np.intp)
+
+
+def _stiff_columns(features: Features, roles: list[str]) -> Array:
+    """The smoothest functions of the dose, and the covariates' features in these roles."""
+    wanted = np.isin(features.roles, roles)
+    wanted[: features.dose_count] = ~np.isin(features.doses.kinds, ["wiggle", "surface"])
+    return np.flatnonzero(wanted)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A log-linear model of the noise's size, relative to its typical size."""
+
+    columns: Array
+    coef: Array
+    limits: Array
+
+    @staticmethod
+    def fit(values: Array, residuals: Array, weight: Array, features: Features) -> "Spread":
+        """Fitted to absolute residuals, on which heavy tails have less hold than on squares."""
+        columns = _stiff_columns(features, ["linear", "curve"])[:200]
+        values, size = values[columns], np.abs(residuals) / (np.abs(residuals).mean() + 1e-300)
+        block = np.unique(features.block[columns], return_inverse=True)[1]
+        score, prior = np.zeros(len(size)), None
+        moments = Moments.of(values, size, weight, weight.sum())
+        for _ in range(4):
+            working = score + np.minimum(size * np.exp(-score), 6) - 1
+            moments = replace(
+                moments, cross=values @ (weight * working), square=weight @ working**2
+            )
+            prior = ridge.tune(moments, block, start=prior, steps=3)
+            coef = ridge.solve(moments.gram, moments.cross, prior.ratio)
+            score = coef @ values
+        coef[0] -= np.median(score)
+        return Spread(columns, coef, np.quantile(score - np.median(score), [0.02, 0.98]))
+
+    def precision(self, values: Array) -> Array:
+        return np.exp(-2 * np.clip(self.coef @ values[self.columns], *self.limits))
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A fitted model. Its coefficients predict the link of the target, centred and scaled."""
+
+    features: Features
+    link: Link
+    target: Callable[[Rows], Array]
+    centre: float
+    scale: float
+    worth: float  # turns weights into shares of one independent row
+    coef: Array
+    spread: Spread | None = None
+    prior: Prior = None  # type: ignore[assignment]
+    moments: Moments = None  # type: ignore[assignment]
+    folds: tuple[Moments, ...] = ()
+
+    def mean(self, score: Array) -> Array:
+        return self.link.mean(self.centre + self.scale * score)
+
+    def working(self, rows: Rows, values: Array) -> tuple[Array, Array]:
+        """The target and weights of the least squares problem that is a Newton step from here."""
+        weight = rows.weight * self.worth
+        if self.link.linear:
+            precision = 1.0 if self.spread is None else self.spread.precision(values)
+            return (self.target(rows) - self.centre) / self.scale, weight * precision
+        score = self.coef @ values
+        mean = self.mean(score)
+        slope = np.maximum(self.link.slope(mean), 1e-9)
+        return score + (self.target(rows) - mean) / slope, weight * slope
+
+    def measure(self, rows: Rows, values: Array) -> Moments:
+        return Moments.of(values, *self.working(rows, values), self.worth * rows.weight.sum())
+
+    def measure_folds(self, folds: int, seed: int, rows: Rows) -> tuple[Moments, ...]:
+        fold = fold_of(rows, folds, seed)
+        if folds > 1:
+            rows = rows[np.argsort(fold, kind="stable")]
+        values, ends = self.features(rows), np.cumsum(np.bincount(fold, minlength=folds))
+        parts = map(slice, np.r_[0, ends], ends)
+        return tuple(self.measure(rows[part], values[:, part]) for part in parts)
+
+    def refit(self, moments: Moments, steps: int = 20) -> "Ridge":
+        noise = 1.0 if isinstance(self.link, Logit) else None
+        charges = CURVE_THRIFT if "bend" in self.features.roles else THRIFT
+        thrift = np.array([charges.get(role, 1.0) for role in self.features.roles.tolist()])
+        prior = ridge.tune(moments, self.features.block, noise, self.prior, steps, thrift)
+        coef = ridge.solve(moments.gram, moments.cross, prior.ratio)
+        return replace(self, coef=coef, prior=prior, moments=moments)
+
+    def cautious_ratio(self) -> Array:
+        """A prior under which no block is ruled out. Intervals are sized under it."""
+        least = [CAUTION.get(role, LEAST_CAUTION) for role in self.features.roles.tolist()]
+        unit = ridge.unit_ratio(self.moments.gram, self.features.block)
+        return np.maximum(2 * self.prior.ratio, least * unit)
+
+    def repenalised(self) -> Iterator["Ridge"]:
+        """The same model with the covariates' penalty ten times stronger, as it is, and weaker."""
+        covariates = np.arange(len(self.coef)) >= self.features.dose_count
+        for factor in (0.1, 1.0, 10.0):
+            ratio = self.prior.ratio * factor**covariates
+            coef = ridge.solve(self.moments.gram, self.moments.cross, ratio)
+            yield replace(self, coef=coef, prior=replace(self.prior, ratio=ratio))
+
+    def held_out_coef(self) -> Array:
+        """For each fold, the coefficients fitted without it."""
+        if not len(self.features.covariates.means):  # means alone cannot overfit
+            return np.tile(self.coef, (len(self.folds), 1))
+        rests = (self.moments - fold for fold in self.folds)
+        return np.array([ridge.solve(rest.gram, rest.cross, self.prior.ratio) for rest in rests])
+
+
+def fit_ridge(
+    sample: Sample,
+    features: Features,
+    link: Link,
+    target: Callable[[Rows], Array] = outcome_of,
+    folds: int = 1,
+) -> Ridge:
+    """Iterate on the pilot, then take one Newton step on all the rows."""
+    pilot = sample.pilot
+    observed, values = target(pilot), features(pilot)
+    mean = np.average(observed, weights=pilot.weight)
+    scale = (float(observed.std()) or 1.0) if link.linear else 1.0
+    worth = pilot.weight.sum() / (pilot.weight @ pilot.weight)
+    start = np.zeros(len(values))
+    model = Ridge(features, link, target, float(link.score(mean)), scale, worth, start)
+    if sample.layout.clustered:
+        model = replace(model, worth=worth / _design_effect(sample, values, observed, features))
+
+    for _ in range(NEWTON_STEPS):
+        before, model = model.coef, model.refit(model.measure(pilot, values), steps=4)
+        if link.linear:
+            break
+        move = np.abs((model.coef - before) @ values)
+        # A long step from far away overshoots, so it is cut short.
+        model = replace(model, coef=before + (model.coef - before) / max(move.max() / 4, 1))
+        if np.mean(move) < 0.02:
+            break
+    if link.linear:
+        residuals = observed - model.mean(model.coef @ values)
+        spread = Spread.fit(values, residuals, pilot.weight * model.worth, features)
+        if np.ptp(spread.limits) > np.log(1.5):
+            model = replace(model, spread=spread)
+    if sample.small and folds == 1:
+        return model.refit(model.measure(pilot, values))
+    by_fold = sample.total(partial(model.measure_folds, folds, sample.seed))
+    return replace(model.refit(sum(by_fold[1:], by_fold[0])), folds=by_fold)
+
+
+def _design_effect(sample: Sample, values: Array, target: Array, features: Features) -> float:
+    """Moulton's factor: how many clustered rows say as much about the dose as one lone row."""
+    stiff, target = values[_stiff_columns(features, ["linear"])], target - target.mean()
+    gram = stiff @ stiff.T
+    noise = target - ridge.solve(gram, stiff @ target, np.full(len(gram), 1.0)) @ stiff
+    cluster = np.unique(sample.pilot.unit, return_inverse=True)[1]
+    mates = np.mean(np.bincount(cluster)[cluster] - 1)
+    if mates == 0:
+        return 1.0
+
+    def correlation(series: Array) -> float:
+        series = series - series.mean()
+        between = np.sum(np.bincount(cluster, series) ** 2) / (series @ series + 1e-300) - 1
+        return float(np.clip(between / mates, 0, 1))
+
+    shared_dose = max(map(correlation, sample.pilot.dose.T), default=1.0)
+    return 1 + mates * sample.count / len(cluster) * correlation(noise) * shared_dose

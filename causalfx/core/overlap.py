@@ -1,0 +1,88 @@
+"""How far rows with different treatments resemble each other. All of it is on the pilot rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalfx.core.density import DoseDensity
+from causalfx.core.features import Lines
+from causalfx.core.sandwich import effective_units
+from causalfx.core.scores import CLIP, Scorer
+from causalfx.rows import Array, Rows, Sample
+
+WINDOW = 0.25  # standard deviations of the dose within which rows count as near it
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """One entry for each dose or arm."""
+
+    unsupported: Array  # the share of rows whose like hardly ever get it
+    rows: Array  # that got it, or nearly
+    effective_rows: Array  # what those are worth once weighted to resemble everyone
+    contrast: Array  # for each covariate, how the unsupported rows differ from the whole sample
+    weights: Array  # for each row, what balances the covariates
+
+
+def standardised_covariates(sample: Sample) -> Array:
+    """A line for each numeric covariate and each dummy, with unit variance."""
+    lines = Lines.fit(sample.pilot, sample.layout)
+    excess = (lines.families > 0) & (lines.families <= sample.layout.wild.sum())
+    values, weight = lines(sample.pilot)[~excess], sample.pilot.weight
+    values -= (values @ weight / weight.sum())[:, None]
+    return values / np.maximum(np.sqrt(values**2 @ weight / weight.sum()), 1e-9)[:, None]
+
+
+def _overlap(
+    sample: Sample,
+    count: int,
+    unsupported: Array,
+    near: Array,
+    weights: Array,
+    tilt: Array | float = 1.0,
+) -> Overlap:
+    weight, scale = sample.pilot.weight, count / len(sample.pilot)
+    lacking = unsupported * (weight * tilt)
+    contrast = lacking @ standardised_covariates(sample).T / (lacking.sum(1)[:, None] + 1e-300)
+    effective = [effective_units((weights * weight)[own]) if own.any() else 0 for own in near]
+    share = lacking.sum(1) / np.sum(weight * tilt)
+    return Overlap(share, scale * near.sum(1), scale * np.array(effective), contrast, weights)
+
+
+def dose_overlap(
+    sample: Sample, count: int, density: DoseDensity, doses: Array, weigh: bool = True
+) -> Overlap:
+    """`count` is the whole sample's rows. Without `weigh`, only the support is of use."""
+    rows, dose = sample.pilot, density.dose
+    own = np.clip(rows.dose[:, dose.column], *dose.limits)
+    near = np.abs(dose.scales(doses)[-1][:, None] - dose.scales(own)[-1]) <= WINDOW
+    if dose.atom is not None:
+        near &= (doses[:, None] <= dose.atom) == (own <= dose.atom)
+    weights = np.minimum(density.weights(rows), np.sqrt(len(rows))) if weigh else np.ones(len(rows))
+    return _overlap(sample, count, density.unsupported(doses, density.given(rows)), near, weights)
+
+
+def arm_overlap(sample: Sample, count: int, scorer: Scorer) -> Overlap:
+    rows = sample.pilot
+    chances = scorer.chances(rows)
+    own = rows.arm == np.arange(len(chances))[:, None]
+    tilt, _, weights = scorer.tilted(chances, own[-1])
+    rare = (chances < CLIP * scorer.shares[:, None]) & (scorer.target != "overlap")
+    rare[-1] &= scorer.target != "treated"
+    return _overlap(sample, count, rare, own, np.sum(weights * own, axis=0), tilt)
+
+
+def imbalance(sample: Sample, weights: Array | float) -> Array:
+    """Each covariate's largest gap in means between arms, or its correlation with the dose."""
+    rows, values = sample.pilot, standardised_covariates(sample)
+    weight = rows.weight * weights
+    if sample.layout.arms:
+        own = (rows.arm == np.arange(sample.layout.arms)[:, None]) * weight
+        return np.ptp(values @ own.T / own.sum(1), axis=1)
+    return np.abs(_correlations(values, rows, weight / weight.sum()))
+
+
+def _correlations(values: Array, rows: Rows, share: Array) -> Array:
+    dose, values = rows.dose[:, 0] - rows.dose[:, 0] @ share, values - (values @ share)[:, None]
+    spreads = np.sqrt((values**2 @ share) * (dose**2 @ share))
+    return values @ (share * dose) / np.maximum(spreads, 1e-300)

@@ -1,0 +1,76 @@
+"""One estimation problem, and the parts of it that several methods need, each built once."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from causalfx.core.density import DoseDensity
+from causalfx.core.dose_basis import ArmBasis, CurveBasis
+from causalfx.core.features import Features
+from causalfx.core.links import LINKS, Identity, Link
+from causalfx.core.predictors import Predictor, RidgePredictor, fit_outcome
+from causalfx.core.scores import Scorer, dose_of
+from causalfx.core.screening import choose_features
+from causalfx.rows import Array, Rows, Sample
+
+
+@dataclass(frozen=True)
+class Problem:
+    sample: Sample
+    learner: Any = None  # in place of the built-in outcome model
+    classifier: Any = None  # in place of the built-in propensity model
+    target: str = "all"
+    written: Any = None  # the formula's terms in the treatment, for the methods that fit them
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.sample.layout.outcome_kind]
+
+    @cached_property
+    def basis(self) -> Any:
+        arms = self.sample.layout.arms
+        return ArmBasis(arms) if arms else CurveBasis.fit(self.sample)
+
+    @cached_property
+    def features(self) -> Features:
+        return choose_features(self.sample, self.basis)
+
+    @cached_property
+    def density(self) -> DoseDensity:
+        return DoseDensity.fit(self.sample, self.features.for_treatment(), self.basis.doses[0])
+
+    @cached_property
+    def densities(self) -> list[DoseDensity]:
+        """One for each dose."""
+        features, others = self.features.for_treatment(), self.basis.doses[1:]
+        return [self.density, *(DoseDensity.fit(self.sample, features, dose) for dose in others)]
+
+    @cached_property
+    def outcome_model(self) -> Predictor:
+        return fit_outcome(self.sample, self.features, self.link, self.learner)
+
+    @cached_property
+    def dose_model(self) -> Predictor:
+        return RidgePredictor.fit(self.sample, self.features.for_treatment(), Identity(), dose_of)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer.fit(self.sample, self.learner, self.classifier, self.target)
+
+    def on_pilot(self) -> "Problem":
+        """The same problem on the pilot alone, with the parts that are built already."""
+        small = replace(self, sample=self.sample.of(self.sample.pilot), written=None)
+        built = {"basis", "features", "density", "scorer", "outcome_model"} & vars(self).keys()
+        vars(small).update({part: vars(self)[part] for part in built})
+        return small
+
+    def derived(self, rows: Rows, outcome: Array, adjust: bool) -> "Problem":
+        """A plain regression of another outcome on these doses, and perhaps the covariates."""
+        rows, layout = replace(rows, outcome=outcome), self.sample.layout
+        layout = replace(layout, outcome_kind="continuous")
+        sample = replace(self.sample, layout=layout)
+        pilot = rows[np.searchsorted(rows.position, self.sample.pilot.position)]
+        sample = replace(sample.of(rows), pilot=pilot)
+        return Problem(sample if adjust else sample.without_covariates())

@@ -1,0 +1,1 @@
+"""Recursive partitioning, and the effects and intervals of its groups."""

@@ -1,0 +1,109 @@
+"""Choose cuts on the discovery rows. The estimation rows lend their covariates, for counts only."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalfx.core.trees.scan import Evidence, Scan
+from causalfx.core.trees.tree import BINS, Binning, Cut, Histogram
+from causalfx.rows import Array, Rows
+
+LEAST_ROWS = 20  # in each half of the data, for each group
+LEAST_ARM_ROWS = 5
+LEAST_CLUSTERS = 4
+NEARLY_BEST = 4.0  # in squared standard errors
+LEAST_GAIN = 0.01  # of the predicted effects' variance, for a tested cut
+MODEL_GAIN = 0.02  # likewise, for a cut that the model proposes
+AGREEMENT = 1.3  # the z statistic with which the scores must back such a cut
+
+
+def roomy_cuts(histogram: Histogram, rows: Rows, arms: int, least: float, clustered: bool) -> Array:
+    """The cuts that leave enough of `rows`, which are the histogram's, on both sides."""
+    allowed = histogram.smaller_side(None) >= max(least, LEAST_ROWS)
+    for arm in range(arms):
+        allowed &= histogram.smaller_side(1.0 * (rows.arm == arm)) >= LEAST_ARM_ROWS
+    if clustered:
+        _, cluster, sizes = np.unique(rows.unit, return_inverse=True, return_counts=True)
+        allowed &= histogram.smaller_side(1 / sizes[cluster]) >= LEAST_CLUSTERS
+    return allowed
+
+
+@dataclass(frozen=True)
+class HonestSearch:
+    """Rows are numbered discovery first. `evidence` and `predicted` are for those alone."""
+
+    binning: Binning
+    rows: Rows  # without their covariates
+    bins: Array
+    evidence: Evidence
+    predicted: Array
+    arms: int
+    alpha: float
+    min_share: float
+
+    def __call__(self, members: Array) -> Cut | None:
+        found = len(self.predicted)
+        own, others = members[members < found], members[members >= found]
+        if min(len(own), len(others)) < 2 * max(LEAST_ROWS, self.min_share * found):
+            return None
+        scan = Scan(self.evidence[own], self.binning.labelled)
+        clustered, least = self.evidence.clusters is not None, self.min_share * found
+        held = Histogram(self.bins[:, others], scan.histogram.order)
+        allowed = roomy_cuts(scan.histogram, self.rows[own], self.arms, least, clustered)
+        allowed &= roomy_cuts(held, self.rows[others], self.arms, least, clustered)
+        allowed &= scan.sizes > 0
+        if not allowed.any():
+            return None
+
+        singles, pair_p, pair = scan.test(allowed)
+        level = self.alpha * len(own) / found
+        tested = bool(min(singles.min(), pair_p) <= level)
+        root = len(own) == found  # whether to split it at all is decided by a test on every row
+        if pair_p < singles.min() and (tested or root):
+            return self._cut(scan, pair[0], _crossing(scan, pair, allowed), tested)
+        model_gain, model_side = self._gain(scan, own, self.predicted[own])
+        if tested or root:
+            passing = allowed & (singles <= max(level, singles.min()))[:, None]
+            strength = scan.left**2 / (
+                scan.share * (1 - scan.share) * np.sum(scan.residual**2) + 1e-300
+            )
+            near = passing & (strength >= strength[passing].max(initial=0) - NEARLY_BEST)
+            best = np.argmax(np.where(near, model_gain + 1e-9 * strength, -1))
+            score_gain = self._gain(scan, own, self.evidence.score[own], self.evidence.mass[own])[0]
+            if near.any() and (root or score_gain.flat[best] >= LEAST_GAIN):
+                return self._cut(scan, *divmod(best, BINS), tested)
+        best = np.argmax(model_gain * allowed)
+        backed = model_side.flat[best] * scan.z.flat[best] >= AGREEMENT
+        if allowed.flat[best] and backed and model_gain.flat[best] >= MODEL_GAIN:
+            return self._cut(scan, *divmod(best, BINS), False)
+        return None
+
+    def _gain(
+        self, scan: Scan, own: Array, values: Array, mass: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        """Each cut's between-group variance, as a share of the predicted effects', and its sign."""
+        everyone = self.rows.weight[: len(self.predicted)]
+        centred = self.predicted - np.average(self.predicted, weights=everyone)
+        total = everyone @ centred**2 + 1e-12 * everyone @ self.predicted**2 + 1e-300
+        weight = everyone[own]
+        size = weight * mass
+        share = np.clip(scan.histogram.left(size) / size.sum(), 1e-12, 1 - 1e-12)
+        left = scan.histogram.left(weight * values - size * (weight @ values) / size.sum())
+        between = left**2 / (share * (1 - share) * size.sum()) * weight.sum() / size.sum()
+        return np.minimum(between, 1e12 * total) / total, np.sign(left)
+
+    def _cut(self, scan: Scan, column: int, place: int, tested: bool) -> Cut:
+        return self.binning.cut(int(column), scan.histogram.order[column, : place + 1], tested)
+
+
+def _crossing(scan: Scan, pair: tuple[int, int], allowed: Array) -> int:
+    """Look two cuts ahead: the first splitter's cut in the strongest two-by-two interaction."""
+    first, second = scan.histogram.places()[list(pair)]
+    cells = np.bincount(first * BINS + second, scan.residual, BINS**2).reshape(BINS, BINS)
+    left = cells.cumsum(0).cumsum(1)
+    down, across = scan.share[pair[0]][:, None], scan.share[pair[1]]
+    interaction = left - down * left[-1] - across * left[:, -1:]
+    strength = interaction**2 / (down * (1 - down) * across * (1 - across))
+    return (
+        int(np.argmax(np.where(allowed[pair[0]][:, None] & allowed[pair[1]], strength, -1))) // BINS
+    )
