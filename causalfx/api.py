@@ -1,0 +1,283 @@
+"""The public calls. They connect the layers: formula, then core, then results."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from causalfx import arguments
+from causalfx.chunks import one_blas_thread
+from causalfx.core.problem import Problem
+from causalfx.core.trees.partition import Partition
+from causalfx.errors import CausalfxError
+from causalfx.formula.design import Design, build_design
+from causalfx.formula.frames import is_dask
+from causalfx.formula.roles import Request
+from causalfx.formula.source import Source
+from causalfx.formula.written import WrittenTerms
+from causalfx.methods import CURVE_METHODS, R2P, TREE_METHODS, CurveMethod, Honest
+from causalfx.progress import reporting
+from causalfx.results.common import warn
+from causalfx.results.comparison import Comparison
+from causalfx.results.dose_response import DoseResponse
+from causalfx.results.fitted import Fitted
+from causalfx.results.subgroups import Subgroups
+from causalfx.results.support import arm_notes, dose_notes
+from causalfx.rows import Array, Rows, Sample
+
+UNTESTED = (
+    "R2P's splits are untested, and were chosen on the rows that estimate them. It often finds "
+    "groups in pure noise, and its intervals are then too hopeful. To report, use method='honest'."
+)
+
+
+def dose_response(
+    formula: str,
+    data: Any,
+    *,
+    method: str | CurveMethod = "two_stage",
+    by: str | None = None,
+    learner: Any = None,
+    propensity: Any = None,
+    target: str = "all",
+    weights: str | None = None,
+    cluster: str | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> DoseResponse:
+    """Estimate the mean outcome if everyone received each dose of a treatment.
+
+    Parameters
+    ----------
+    formula : str
+        As in ``"y ~ treat(dose) + age + bmi"``. A formula is code: take it from trusted sources.
+    data : DataFrame or dict
+        A pandas, Polars or Dask data frame, or a dict of columns. It is never modified.
+    method : str or object from `causalfx.methods`
+        "two_stage", "kim_wang", "plug_in", "doubly_robust", "dml", "gps", "ipw", "linear" or
+        "direct".
+    by : str, optional
+        A column. Each of its levels gets its own curve.
+    learner : object, optional
+        A regressor with `fit` and `predict`, in place of the built-in outcome model. It is copied.
+    propensity : float, str or classifier, optional
+        For two arms: the known chance of treatment, a column of chances, or a model of it.
+    target : {"all", "treated", "overlap"}
+        Whom to average over. The last two need two arms.
+    weights, cluster : str, optional
+        Columns of sampling weights, and of the units that were sampled independently.
+    missing : {"drop", "raise"}
+        What to do with incomplete rows. The summary counts those that are dropped.
+    seed : int
+        Fixes the folds and subsamples.
+    progress : bool, optional
+        By default a bar appears after two seconds, in a terminal or a notebook.
+
+    Returns
+    -------
+    DoseResponse
+
+    Examples
+    --------
+    >>> from causalfx import datasets, dose_response
+    >>> fit = dose_response("wt82_71 ~ treat(qsmk) + age + wt71", datasets.load("nhefs"))
+    >>> fit.contrast(1, versus=0).estimate.round().tolist()
+    [3.0]
+    """
+    chosen = arguments.resolve_method(method, CURVE_METHODS)
+    known, classifier = arguments.split_propensity(propensity)
+    arguments.check_models(data, learner, classifier, target)
+    arguments.check_curve_method(chosen, data, learner)
+    request = Request(formula, weights, cluster, by, known, as_written=chosen.as_written)
+    with one_blas_thread(), reporting(progress):
+        design = build_design(request, data, missing, seed)
+        about = design.description
+        arguments.check_binary_options(about, learner, propensity, target)
+        arguments.check_curve_treatment(chosen, about, propensity, target)
+        written = WrittenTerms.of(design) if chosen.as_written else None
+        problems = [Problem(part, learner, classifier, target, written) for part in _parts(design)]
+        curves = [chosen.fit(problem) for problem in problems]
+        fits = Fitted.each(about, design.sample.pilot.level, problems, curves)
+        notes = list(about.notes)
+        for fit in fits:
+            notes += [fit.doses.context + note for note in fit.curve.notes]
+            if fit.curve.adjusted and about.adjusted and about.treatments[0].levels:
+                notes += arm_notes(
+                    about, fit.problem.sample, fit.count, fit.problem.scorer, fit.doses.context
+                )
+            elif fit.curve.adjusted and about.adjusted:
+                notes += dose_notes(about, fit)
+    for note in notes:
+        warn(note)
+    return DoseResponse(about, chosen, fits, notes)
+
+
+def _at_level(number: int, rows: Rows) -> Array:
+    return rows.level == number
+
+
+def _parts(design: Design) -> list[Sample]:
+    """The rows of each level of `by`, or all of them."""
+    about, sample, by = design.description, design.sample, design.description.encoder.by
+    if by is None:
+        arguments.check_part(about, sample, "")
+        return [sample]
+    parts = []
+    for number, level in enumerate(about.encoder.levels.labels[by]):
+        part = sample.where(partial(_at_level, number))
+        arguments.check_part(about, part, f" where {by.column} is {level!r}")
+        if not part.layout.arms and part.small:
+            doses = np.clip(part.pilot.dose, *part.layout.dose_limits.T)
+            part = replace(
+                part, layout=replace(part.layout, dose_limits=np.c_[doses.min(0), doses.max(0)])
+            )
+        parts.append(part)
+    return parts
+
+
+def subgroups(
+    formula: str,
+    data: Any,
+    *,
+    method: str | Honest | R2P = "honest",
+    split_on: Any = None,
+    learner: Any = None,
+    propensity: Any = None,
+    target: str = "all",
+    weights: str | None = None,
+    cluster: str | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Subgroups:
+    """Find readable groups whose treatment effects differ, or report that there are none.
+
+    Parameters
+    ----------
+    formula : str
+        As in ``"y ~ treat(w) + age + region"``. The treatment has two arms, or is a dose, in
+        which case the groups differ in slope.
+    data : DataFrame or dict
+        As for `dose_response`, like the other arguments that are not listed here.
+    method : str, Honest or R2P
+        "honest", or "r2p" for the published algorithm, whose splits are untested.
+    split_on : str or list of str, optional
+        The columns that may define groups; by default every covariate. They are adjusted for too.
+    learner : object, optional
+        A regressor with `fit` and `predict`, or an `EffectLearner`.
+
+    Returns
+    -------
+    Subgroups
+
+    Examples
+    --------
+    >>> from causalfx import datasets, subgroups
+    >>> tree = subgroups("nettfa ~ treat(e401k) + inc + age", datasets.load("401k"))
+    >>> tree.conf_int().rule[0][:3]
+    'inc'
+    """
+    known, classifier = arguments.split_propensity(propensity)
+    request = Request(formula, weights, cluster, None, known, split_on, splits=True)
+    return _grow(request, data, method, learner, classifier, target, missing, seed, progress)
+
+
+def partition(
+    formula: str,
+    data: Any,
+    *,
+    method: str | Honest | R2P = "honest",
+    split_on: Any = None,
+    learner: Any = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Subgroups:
+    """Group rows by the outcome itself, with conformal prediction intervals in each group.
+
+    It makes no causal claim. The arguments are those of `subgroups`, and the formula has no
+    ``treat()``.
+
+    Returns
+    -------
+    Subgroups
+
+    Examples
+    --------
+    >>> from causalfx import datasets, partition
+    >>> groups = partition("nettfa ~ inc + age", datasets.load("401k"))
+    >>> list(groups.predict_interval({"inc": [40], "age": [45]}))
+    ['estimate', 'low', 'high']
+    """
+    request = Request(formula, weights, cluster, split_on=split_on, splits=True, treated=False)
+    return _grow(request, data, method, learner, None, "all", missing, seed, progress)
+
+
+def _grow(
+    request: Request,
+    data: Any,
+    method: Any,
+    learner: Any,
+    classifier: Any,
+    target: str,
+    missing: str,
+    seed: int,
+    progress: bool | None,
+) -> Subgroups:
+    settings = arguments.resolve_method(method, TREE_METHODS)
+    arguments.check_models(data, learner, classifier, target)
+    if not settings.tested and (
+        request.weights is not None or request.cluster is not None or is_dask(data)
+    ):
+        raise CausalfxError("method='r2p' takes no weights=, cluster= or Dask data. Use 'honest'.")
+    with one_blas_thread(), reporting(progress):
+        design = build_design(request, data, missing, seed)
+        about, sample = design.description, design.sample
+        arguments.check_two_arms(about)
+        arguments.check_binary_options(
+            about, learner, request.propensity if classifier is None else classifier, target
+        )
+        if about.treatments:
+            arguments.check_part(about, sample, "")
+            if not settings.tested and not sample.layout.arms:
+                raise CausalfxError("method='r2p' needs a treatment with two arms. Use 'honest'.")
+        labels = about.encoder.levels.labels
+        level_counts = tuple(len(labels.get(variable, ())) for variable in about.encoder.splitters)
+        found = Partition.fit(Problem(sample, learner, classifier, target), settings, level_counts)
+        notes = [UNTESTED] * (not settings.tested) + list(about.notes)
+        if sample.layout.arms:
+            notes += arm_notes(about, sample, sample.count, found.scorer)
+    for note in notes:
+        warn(note)
+    return Subgroups(about, Source.of(data, design.frame, about.encoder), found, notes)
+
+
+def compare(fits: Any, *, at: Any = None, stars: bool = False, level: float = 0.95) -> Comparison:
+    """Put results side by side, in one table and one plot.
+
+    Parameters
+    ----------
+    fits : list or dict
+        Results of one kind, for the same treatment. A dict's keys name the columns.
+    at : sequence, optional
+        The doses to show. By default, round ones that every fit supports.
+    stars : bool
+        Mark effects and slopes by their p-values.
+    level : float
+        The coverage of the intervals in the plot and in `table`.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> fits = [dose_response(case.formula, case.data, method=m) for m in ("direct", "linear")]
+    >>> compare(fits).table.fit.unique().tolist()
+    ['direct', 'linear']
+    """
+    return Comparison(fits, at, stars, level)

@@ -1,0 +1,136 @@
+"""Refuse combinations of arguments that a method cannot honour."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from causalfx.core.predictors import EffectLearner
+from causalfx.errors import CausalfxError, DataError, check_option, listing
+from causalfx.formula.design import Description
+from causalfx.formula.design_checks import check_clusters, check_enough
+from causalfx.formula.frames import is_dask
+from causalfx.formula.treatment import LEAST_ARM_ROWS
+from causalfx.methods import CURVE_METHODS, CurveMethod
+from causalfx.rows import Sample
+
+LEAST_ARM_CLUSTERS = 3
+
+
+def resolve_method(method: Any, known: tuple[type, ...]) -> Any:
+    if isinstance(method, known):
+        return method
+    by_name = {kind.name: kind for kind in known}  # type: ignore[attr-defined]
+    check_option("method", method, by_name)
+    return by_name[method]()
+
+
+def split_propensity(propensity: Any) -> tuple[Any, Any]:
+    """A known propensity, and a classifier. At most one is given."""
+    if propensity is None or isinstance(propensity, str | Real):
+        return propensity, None
+    if isinstance(propensity, type) or not hasattr(propensity, "predict_proba"):
+        raise CausalfxError(
+            "propensity= takes a number, the name of a column, or a classifier with fit and "
+            "predict_proba, such as LogisticRegression()."
+        )
+    return None, propensity
+
+
+def check_models(data: Any, learner: Any, classifier: Any, target: str) -> None:
+    check_option("target", target, ["all", "treated", "overlap"])
+    wrapped = isinstance(learner, EffectLearner)
+    model, needs = (learner.estimator, "effect") if wrapped else (learner, "predict")
+    if learner is not None and (
+        isinstance(model, type) or not hasattr(model, "fit") or not hasattr(model, needs)
+    ):
+        raise CausalfxError(
+            f"learner= takes an object with fit and {needs}, such as RandomForestRegressor(). Wrap "
+            "an estimator of effects, such as EconML's, in EffectLearner()."
+        )
+    if is_dask(data) and (learner is not None or classifier is not None):
+        raise CausalfxError(
+            "An outside learner or classifier needs all the rows in memory. With Dask, use the "
+            "built-in models, which are the default."
+        )
+
+
+def _those_with(ability: str) -> str:
+    return listing((repr(kind.name) for kind in CURVE_METHODS if getattr(kind, ability)), last="or")
+
+
+def check_curve_method(method: CurveMethod, data: Any, learner: Any) -> None:
+    if is_dask(data) and not method.takes_dask:
+        raise CausalfxError(
+            f"method={method.name!r} needs all the rows in memory. With Dask use {_those_with('takes_dask')}."
+        )
+    if learner is not None and not method.takes_learner:
+        raise CausalfxError(
+            f"method={method.name!r} takes no learner=. Use {_those_with('takes_learner')}."
+        )
+
+
+def check_curve_treatment(
+    method: CurveMethod, about: Description, propensity: Any, target: str
+) -> None:
+    first = about.treatments[0]
+    if first.levels and not method.takes_levels:
+        raise CausalfxError(
+            f"method={method.name!r} needs a continuous dose, and {first.name} has "
+            f"{len(first.levels)} levels. Use the default method."
+        )
+    if len(about.treatments) > 1 and not method.takes_surfaces:
+        raise CausalfxError(
+            f"method={method.name!r} takes one dose. Use {_those_with('takes_surfaces')}."
+        )
+    if (propensity is not None or target != "all") and not method.scores_levels:
+        raise CausalfxError(
+            f"method={method.name!r} takes no propensity= or target=. Use {_those_with('scores_levels')}."
+        )
+
+
+def check_binary_options(about: Description, learner: Any, propensity: Any, target: str) -> None:
+    binary = bool(about.treatments) and len(about.treatments[0].levels) == 2
+    given = {
+        "propensity=": propensity is not None,
+        "target=": target != "all",
+        "EffectLearner": isinstance(learner, EffectLearner),
+    }
+    if not binary and any(given.values()):
+        names = listing(name for name in given if given[name])
+        raise CausalfxError(f"{names} needs a treatment with two arms. Leave it out.")
+
+
+def check_two_arms(about: Description) -> None:
+    for treatment in about.treatments:
+        if len(treatment.levels) > 2:
+            control, other = treatment.levels[:2]
+            raise DataError(
+                f"{treatment.name} has {len(treatment.levels)} arms ({listing(map(repr, treatment.levels))}"
+                f"), and subgroups() compares two. Keep two, as in data=df[df[{treatment.name!r}]"
+                f".isin([{control!r}, {other!r}])], with treat({treatment.name}, control={control!r})."
+            )
+
+
+def check_part(about: Description, sample: Sample, where: str) -> None:
+    """One curve's rows must support a fit by themselves."""
+    rows, first = sample.pilot, about.treatments[0]
+    check_enough(sample.count, where)
+    if about.encoder.cluster and where:
+        check_clusters(sample.units, about.encoder.cluster.column + where)
+    if np.ptp(rows.outcome) == 0:
+        raise DataError(f"{about.outcome} is constant{where}. Leave those rows out.")
+    for arm, level in enumerate(first.levels):
+        own = rows.unit[rows.arm == arm]
+        if len(own) < LEAST_ARM_ROWS or len(np.unique(own)) < LEAST_ARM_CLUSTERS:
+            raise DataError(
+                f"{first.name} = {level!r} has {len(own)} rows in {len(np.unique(own))} independent "
+                f"units{where}, and an arm needs {LEAST_ARM_ROWS} rows in {LEAST_ARM_CLUSTERS} units. "
+                "Merge levels, or leave those rows out."
+            )
+    for treatment, values, limits in zip(about.treatments, rows.dose.T, sample.layout.dose_limits):
+        if len(np.unique(np.clip(values, *limits))) < 4:
+            raise DataError(
+                f"{treatment.name} has too few values{where} for a curve. Take them as levels, "
+                f"with treat(C({treatment.name})), after replacing any code for missing with NaN."
+            )

@@ -1,0 +1,411 @@
+"""The methods, as frozen objects that hold their settings.
+
+Pass one as `method=`, or pass its name for the default settings.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from causalfx.core import solvers
+from causalfx.core.curves import arms, debiased, dml, gps, kim_wang, parametric, two_stage
+from causalfx.core.curves.curve import Curve
+from causalfx.core.kernels import SMOOTHNESS, KernelChoice
+from causalfx.core.problem import Problem
+from causalfx.errors import CausalfxError, check_count, check_option
+from causalfx.rows import Array
+
+
+class CurveMethod:
+    """What a method for `dose_response` can do. Whatever it cannot, it refuses."""
+
+    name: ClassVar[str]
+    takes_learner: ClassVar[bool] = False
+    takes_levels: ClassVar[bool] = True
+    takes_surfaces: ClassVar[bool] = False
+    takes_dask: ClassVar[bool] = False
+    scores_levels: ClassVar[bool] = False  # whether levels get doubly robust means
+    as_written: ClassVar[bool] = False
+
+    def fit(self, problem: Problem) -> Curve:
+        if problem.sample.layout.arms and self.scores_levels:
+            return arms.fit(problem)
+        return self._curve(problem)
+
+    def _curve(self, problem: Problem) -> Curve:
+        raise NotImplementedError
+
+    def penalty_path(self, problem: Problem, doses: Array) -> Array | None:
+        """The answer at `doses` under several first-stage penalties, if there is a penalty."""
+        if not self.takes_learner or problem.learner is not None:
+            return None
+        if problem.sample.layout.arms and self.scores_levels:
+            return problem.scorer.penalty_path(problem.sample)
+        return two_stage.penalty_path(problem, doses)
+
+
+@dataclass(frozen=True)
+class TwoStage(CurveMethod):
+    """The default: two-stage kernel ridge regression, with nothing to tune.
+
+    Parameters
+    ----------
+    selection : {"evidence", "proxy"}
+        Weight the second stage's candidates by marginal likelihood, or by how often the
+        split-and-proxy rule picks them.
+
+    Examples
+    --------
+    >>> dose_response(case.formula, case.data, method=TwoStage(selection="proxy")).nobs
+    500
+    """
+
+    selection: str = "evidence"
+
+    name = "two_stage"
+    takes_learner = takes_surfaces = takes_dask = scores_levels = True
+
+    def __post_init__(self) -> None:
+        check_option("selection", self.selection, ["evidence", "proxy"])
+
+    def _curve(self, problem: Problem) -> Curve:
+        fit = two_stage.fit if problem.learner is None else debiased.with_learner
+        return fit(problem, self.selection)
+
+
+@dataclass(frozen=True)
+class PlugIn(CurveMethod):
+    """The first stage, averaged over rows, with no second stage.
+
+    Examples
+    --------
+    >>> PlugIn().name
+    'plug_in'
+    """
+
+    name = "plug_in"
+    takes_learner = takes_surfaces = takes_dask = True
+
+    def _curve(self, problem: Problem) -> Curve:
+        if problem.learner is not None:
+            return debiased.with_learner(problem, None)
+        return replace(two_stage.fit(problem, None), label="Plug-in kernel ridge regression")
+
+
+@dataclass(frozen=True)
+class DoublyRobust(CurveMethod):
+    """Kennedy, Ma, McHugh and Small (2017): right if the outcome or the dose model is.
+
+    Examples
+    --------
+    >>> DoublyRobust().name
+    'doubly_robust'
+    """
+
+    name = "doubly_robust"
+    takes_learner = scores_levels = True
+
+    def _curve(self, problem: Problem) -> Curve:
+        return debiased.doubly_robust(problem)
+
+
+@dataclass(frozen=True)
+class DML(CurveMethod):
+    """Colangelo and Lee's double machine learning.
+
+    Examples
+    --------
+    >>> DML().name
+    'dml'
+    """
+
+    name = "dml"
+    takes_learner = scores_levels = True
+
+    def _curve(self, problem: Problem) -> Curve:
+        return dml.fit(problem)
+
+
+@dataclass(frozen=True)
+class GPS(CurveMethod):
+    """Hirano and Imbens' (2004) generalised propensity score.
+
+    Examples
+    --------
+    >>> GPS().name
+    'gps'
+    """
+
+    name = "gps"
+    takes_levels = False
+
+    def _curve(self, problem: Problem) -> Curve:
+        return gps.fit(problem)
+
+
+@dataclass(frozen=True)
+class IPW(CurveMethod):
+    """A marginal structural model, in the shape of the formula's terms in the treatment.
+
+    Examples
+    --------
+    >>> IPW().name
+    'ipw'
+    """
+
+    name = "ipw"
+    as_written = True
+
+    def _curve(self, problem: Problem) -> Curve:
+        return parametric.ipw(problem)
+
+
+@dataclass(frozen=True)
+class Linear(CurveMethod):
+    """The formula as written, by least squares or logit, averaged over rows.
+
+    Examples
+    --------
+    >>> Linear().name
+    'linear'
+    """
+
+    name = "linear"
+    as_written = takes_surfaces = True
+
+    def _curve(self, problem: Problem) -> Curve:
+        return parametric.linear(problem)
+
+
+@dataclass(frozen=True)
+class Direct(CurveMethod):
+    """The outcome on the treatment alone. It is confounded, and is there for comparison.
+
+    Examples
+    --------
+    >>> Direct().name
+    'direct'
+    """
+
+    name = "direct"
+    takes_surfaces = takes_dask = True
+
+    def _curve(self, problem: Problem) -> Curve:
+        bare = Problem(problem.sample.without_covariates())
+        curve = arms.fit(bare) if bare.sample.layout.arms else two_stage.fit(bare)
+        return replace(curve, label="Direct: no adjustment, so it is confounded", adjusted=False)
+
+
+def _check_between(name: str, values: Any, low: float, high: float) -> None:
+    for value in [] if values is None else np.atleast_1d(np.array(values, dtype=object)):
+        if not isinstance(value, Real) or not low < value < high:
+            raise CausalfxError(f"{name} must lie between {low:g} and {high:g}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class KimWang(CurveMethod):
+    """Two-stage kernel ridge regression as Kim and Wang published it.
+
+    Penalties are n times lambda. Lengths are in standard deviations, or in the data's units if
+    `standardise` is false.
+
+    Parameters
+    ----------
+    kernel : str or callable
+        "gaussian", "laplace", "matern12", "matern32", "matern52", or a function of two arrays of
+        points that returns their kernel matrix.
+    form : {"product", "joint"}
+        A kernel in the covariates times one in the dose, or one kernel in both.
+    length, dose_length : float, optional
+        By default the median distance between points. `dose_length` is for the product form.
+    first_penalty : float or "loo", optional
+        By default 0.1 log(n). "loo" chooses it by leave-one-out.
+    second_kernels, second_lengths, second_penalties : sequence, optional
+        The candidates. The first kernel and length are also the proxy's.
+    proxy_penalty : float, optional
+        By default lambda is log(n) / n.
+    sampling, reference : str or sequence
+        Doses for the pseudo-outcomes, and for comparing candidates: "observed", "uniform", a
+        range (low, high), or a list of three or more. `reference` defaults to `sampling`.
+    doses : int or None
+        How many to sample. None means half the number of rows.
+    folds : int
+        Parts into which the rows are split for selection.
+    refit : bool
+        Select on every fold and refit on all rows. Otherwise keep the fit of one split.
+    solver : {"auto", "exact", "nystrom", "fourier"}
+        "auto" is exact up to 3,000 rows, and Nystrom beyond.
+    rank : int
+        Of the Nystrom and Fourier solvers.
+    standardise : bool
+        Scale the covariates and the dose, and centre the outcome.
+
+    Examples
+    --------
+    >>> method = KimWang(kernel="laplace", solver="nystrom", rank=100)
+    >>> int(dose_response(case.formula, case.data, method=method).stages().candidates.chosen.sum())
+    1
+    """
+
+    kernel: KernelChoice = "matern32"
+    form: str = "product"
+    length: float | None = None
+    dose_length: float | None = None
+    first_penalty: float | str | None = None
+    second_kernels: Sequence[KernelChoice] = ("matern52", "gaussian")
+    second_lengths: Sequence[float] | None = None
+    second_penalties: Sequence[float] | None = None
+    proxy_penalty: float | None = None
+    sampling: str | Sequence[float] = "observed"
+    reference: str | Sequence[float] | None = None
+    doses: int | None = 100
+    folds: int = 2
+    refit: bool = True
+    solver: str = "auto"
+    rank: int = 500
+    standardise: bool = True
+
+    name = "kim_wang"
+    takes_levels = False
+
+    def __post_init__(self) -> None:
+        for name in ("second_kernels", "second_lengths", "second_penalties"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, tuple(given) if np.ndim(given) else (given,))
+        check_count("The number of second_kernels", len(self.second_kernels), 1)
+        for kernel in (self.kernel, *self.second_kernels):
+            if not callable(kernel):
+                check_option("kernel", kernel, SMOOTHNESS)
+        check_option("form", self.form, ["product", "joint"])
+        check_option("solver", self.solver, ["auto", *solvers.SOLVERS])
+        for name in ("sampling", "reference"):
+            if isinstance(doses := getattr(self, name), str):
+                check_option(name, doses, ["observed", "uniform"])
+            elif doses is not None:
+                _check_between(name, doses, -np.inf, np.inf)
+                check_count(f"The number of values in {name}", np.size(doses), 2)
+        for name in (
+            "length",
+            "dose_length",
+            "second_lengths",
+            "second_penalties",
+            "proxy_penalty",
+        ):
+            _check_between(name, getattr(self, name), 0, np.inf)
+        _check_between(
+            "first_penalty", None if self.first_penalty == "loo" else self.first_penalty, 0, np.inf
+        )
+        check_count("folds", self.folds, 2)
+        for name, size in (("rank", self.rank), ("doses", 5 if self.doses is None else self.doses)):
+            check_count(name, size, 5)
+            _check_between(name, size, 4, solvers.MOST_RANK + 1)
+
+    @classmethod
+    def paper(cls) -> "KimWang":
+        """The settings behind the paper's figures for its synthetic design.
+
+        Examples
+        --------
+        >>> KimWang.paper().form
+        'joint'
+        """
+        return cls(
+            form="joint",
+            length=3,
+            first_penalty=0.1,
+            second_kernels=["matern52"],
+            second_lengths=[3],
+            second_penalties=[0.1 * 2**power for power in range(9)],
+            proxy_penalty=0.1,
+            sampling=(-np.pi, np.pi),
+            doses=None,
+            refit=False,
+            standardise=False,
+        )
+
+    def _curve(self, problem: Problem) -> Curve:
+        return kim_wang.fit(problem, self)
+
+    def penalty_path(self, problem: Problem, doses: Array) -> Array:
+        return kim_wang.penalty_path(problem, self, doses)
+
+
+@dataclass(frozen=True)
+class Honest:
+    """The default for subgroups: split only after a test, and estimate on other rows.
+
+    Parameters
+    ----------
+    max_depth : int
+        The most cuts that define a group.
+    alpha : float
+        The level of the test for any difference, which bounds how often a constant effect splits.
+    min_share : float
+        The smallest group, as a share of the rows.
+
+    Examples
+    --------
+    >>> len(subgroups(trial.formula, trial.data, method=Honest(max_depth=1)).conf_int())
+    2
+    """
+
+    max_depth: int = 4
+    alpha: float = 0.03
+    min_share: float = 0.05
+
+    name: ClassVar[str] = "honest"
+    tested: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_count("max_depth", self.max_depth, 1)
+        _check_between("alpha", self.alpha, 0, 0.5)
+        _check_between("min_share", self.min_share, 0, 0.5)
+
+
+@dataclass(frozen=True)
+class R2P:
+    """Robust recursive partitioning as Lee et al. (2020) published it. Its splits are untested.
+
+    Parameters
+    ----------
+    lam : float
+        The weight of interval width in the criterion, against homogeneity.
+    gamma : float
+        The share by which a split must lower the criterion.
+    alpha, homogeneity_alpha : float
+        The miscoverage of the intervals in the criterion's two parts.
+    min_rows : int
+        The fewest calibration rows for each arm of a group.
+    max_depth : int
+        The most cuts that define a group.
+
+    Examples
+    --------
+    >>> "untested" in subgroups(trial.formula, trial.data, method=R2P(gamma=0.1)).warnings[0]
+    True
+    """
+
+    lam: float = 0.5
+    gamma: float = 0.05
+    alpha: float = 0.05
+    homogeneity_alpha: float = 0.8
+    min_rows: int = 10
+    max_depth: int = 6
+
+    name: ClassVar[str] = "r2p"
+    tested: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for name in ("lam", "gamma"):
+            _check_between(name, getattr(self, name), -1e-12, 1 + 1e-12)
+        for name in ("alpha", "homogeneity_alpha"):
+            _check_between(name, getattr(self, name), 0, 1)
+        check_count("min_rows", self.min_rows, 2)
+        check_count("max_depth", self.max_depth, 1)
+
+
+CURVE_METHODS = (TwoStage, KimWang, PlugIn, DoublyRobust, DML, GPS, IPW, Linear, Direct)
+TREE_METHODS = (Honest, R2P)

@@ -1,0 +1,160 @@
+"""Plots of curves, of means by level, and of surfaces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from causalfx.report import style
+from causalfx.rows import Array
+
+
+@dataclass(frozen=True)
+class Series:
+    """A curve to draw. With `jumps`, its first point stands apart from the rest."""
+
+    label: str
+    doses: Any
+    estimate: Array
+    interval: tuple[Array, Array]
+    band: tuple[Array, Array] | None = None
+    jumps: bool = False
+
+
+def _point(ax: Any, x: Any, series: Series, which: slice, number: int) -> Any:
+    value, (low, high) = series.estimate[which], series.interval
+    reach = np.maximum([value - low[which], high[which] - value], 0)
+    marker = style.MARKERS[number % len(style.MARKERS)]
+    return ax.errorbar(x, value, reach, fmt=marker, color=style.look(number)["color"], capsize=3)
+
+
+def curves(
+    ax: Any,
+    series: Sequence[Series],
+    names: tuple[str, str, str | None],
+    level: float,
+    observed: Array | None = None,
+    thin: Array | None = None,
+) -> Any:
+    """`names` label the two axes and the legend. `thin` marks the doses with poor overlap."""
+    ax, entries = style.axes(ax), []
+    for number, each in enumerate(series):
+        look, rest = style.look(number), slice(each.jumps, None)
+        shade = {"color": look["color"], "linewidth": 0}
+        (line,) = ax.plot(each.doses[rest], each.estimate[rest], **look)
+        inner = ax.fill_between(
+            each.doses[rest],
+            *(e[rest] for e in each.interval),
+            alpha=0.25 / len(series) ** 0.5,
+            **shade,
+        )
+        entries.append((line, each.label))
+        if each.band is not None:
+            outer = ax.fill_between(
+                each.doses[rest], *(e[rest] for e in each.band), alpha=0.12, **shade
+            )
+            entries += [
+                (inner, f"{100 * level:g}% interval"),
+                (outer, f"{100 * level:g}% band for the whole curve"),
+            ]
+        if each.jumps:
+            _point(ax, each.doses[:1], each, slice(1), number)
+    foot, doses = ax.get_xaxis_transform(), np.concatenate([each.doses for each in series])
+    if thin is not None and thin.any():
+        hatch = {
+            "facecolor": "none",
+            "edgecolor": "0.75",
+            "hatch": "//",
+            "linewidth": 0,
+            "zorder": 0,
+        }
+        entries.append(
+            (ax.fill_between(doses, 0, 1, where=thin, transform=foot, **hatch), "Poor overlap")
+        )
+    if observed is not None:
+        counts, edges = np.histogram(observed, 50, (doses.min(), doses.max()))
+        heights = 0.1 * counts / max(counts.max(), 1)
+        bars = ax.fill_between(
+            edges, np.r_[heights, 0], step="post", transform=foot, color="0.7", linewidth=0
+        )
+        entries.append((bars, "Observed doses"))
+        lowest = min(np.min((each.band or each.interval)[0]) for each in series)
+        highest = max(np.max((each.band or each.interval)[1]) for each in series)
+        span = (highest - lowest) or 1.0
+        ax.set_ylim(lowest - 0.17 * span, highest + 0.05 * span)
+    style.label_axes(ax, *names[:2])
+    style.legend(ax, entries, names[2])
+    return ax
+
+
+def levels(
+    ax: Any, series: Sequence[Series], names: tuple[str, str, str | None], level: float
+) -> Any:
+    labels = list(dict.fromkeys(label for each in series for label in each.doses))
+    ax, entries = style.axes(ax, width=0.35 * len(labels)), []
+    for number, each in enumerate(series):
+        shift = (number - (len(series) - 1) / 2) * min(0.5 / len(series), 0.12)
+        places = np.array([labels.index(label) for label in each.doses]) + shift
+        entries.append((_point(ax, places, each, slice(None), number), each.label))
+    crowded = max(map(len, labels)) * len(labels) > 60
+    turn = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(
+        range(len(labels)), [style.wrap(label, 30, 2) for label in labels], parse_math=False, **turn
+    )
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+    style.label_axes(ax, names[0], f"{names[1]}, with {100 * level:g}% interval")
+    if len(series) > 1:
+        style.legend(ax, entries, names[2])
+    return ax
+
+
+def surface(
+    ax: Any, grid: Array, estimate: Array, std_error: Array, observed: Array, names: Sequence[str]
+) -> Any:
+    """`grid` holds the two doses at each point of a square mesh."""
+    ax, side = style.axes(ax), round(len(grid) ** 0.5)
+    across, up, height, error = (v.reshape(side, side) for v in (*grid.T, estimate, std_error))
+    filled = ax.contourf(across, up, height, levels=12, cmap="cividis")
+    ax.figure.colorbar(filled, ax=ax).set_label(style.wrap(names[2], 45), parse_math=False)
+    lines = ax.contour(across, up, error, levels=3, colors="white", linestyles="--", linewidths=0.9)
+    ax.clabel(lines, fmt="SE %.2g", fontsize="small")
+    ax.plot(
+        *observed[:: len(observed) // 1500 + 1].T,
+        ".",
+        color="black",
+        markersize=1.5,
+        alpha=0.4,
+        scalex=False,
+        scaley=False,
+    )
+    style.label_axes(ax, *names[:2])
+    return ax
+
+
+def stages(ax: Any, doses: Array, pseudo: Array, curve: Series, names: tuple[str, str]) -> Any:
+    ax = style.axes(ax)
+    (points,) = ax.plot(doses, pseudo, "o", color=style.GREY, markersize=3)
+    (line,) = ax.plot(curve.doses, curve.estimate, **style.look(0))
+    style.label_axes(ax, *names)
+    style.legend(ax, [(points, "Pseudo-outcomes"), (line, "After the second stage")])
+    return ax
+
+
+def risks(ax: Any, paths: dict[str, tuple[Array, Array]], chosen: tuple[float, float]) -> Any:
+    ax = style.axes(ax)
+    entries = [
+        (ax.loglog(*path, **style.look(i))[0], name) for i, (name, path) in enumerate(paths.items())
+    ]
+    entries.append((ax.plot(*chosen, "*", color="black", markersize=12)[0], "Chosen"))
+    style.label_axes(ax, "Second-stage penalty", "Mean squared distance from the proxy")
+    style.legend(ax, entries)
+    return ax
+
+
+def bars(ax: Any, labels: Sequence[str], values: Array, name: str) -> Any:
+    ax = style.axes(ax, style.rows_height(labels))
+    ax.barh(range(len(labels)), values, color=style.COLOURS[0])
+    style.label_rows(ax, labels)
+    style.label_axes(ax, name, "")
+    return ax

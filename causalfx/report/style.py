@@ -1,0 +1,68 @@
+"""One quiet style for every plot. Sizes and fonts are left to the user's matplotlib settings."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from causalfx.errors import CausalfxError
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. In greyscale, the dashes
+# and markers do that job.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+MARKERS = "osD^vP"
+GREY = "0.5"
+
+
+def look(series: int) -> dict[str, Any]:
+    return {"color": COLOURS[series % len(COLOURS)], "linestyle": DASHES[series % len(DASHES)]}
+
+
+def axes(ax: Any, height: float = 0.0, width: float = 0.0) -> Any:
+    """The caller's Axes, or new ones on a figure of at least this many inches."""
+    if ax is not None:
+        if not hasattr(ax, "plot"):
+            raise CausalfxError("ax= takes one matplotlib Axes, as from fig, ax = plt.subplots().")
+        return ax
+    import matplotlib.pyplot as plt
+
+    size = plt.rcParams["figure.figsize"]
+    _, ax = plt.subplots(figsize=(max(size[0], width), max(size[1], height)), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def wrap(text: object, width: int, lines: int = 4) -> str:
+    return textwrap.fill(str(text), width, max_lines=lines, placeholder=" ...")
+
+
+def label_axes(ax: Any, x: str, y: str) -> None:
+    ax.set_xlabel(wrap(x, 65), parse_math=False)
+    ax.set_ylabel(wrap(y, 45), parse_math=False)
+
+
+def label_rows(ax: Any, labels: Sequence[str]) -> None:
+    """Name the rows 0, 1, ... from the top down."""
+    ax.set_yticks(range(len(labels)), [wrap(label, 42) for label in labels], parse_math=False)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def rows_height(labels: Sequence[str]) -> float:
+    tallest = max(wrap(label, 42).count("\n") + 1 for label in labels)
+    return 1 + len(labels) * (0.1 + 0.18 * tallest)
+
+
+def legend(ax: Any, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
+    """Entries are passed by hand, since matplotlib hides labels that start with an underscore."""
+    handles, labels = zip(*entries)
+    box = ax.legend(
+        handles,
+        ["x"] * len(labels),
+        title=title,
+        frameon=False,
+        fontsize="small",
+        ncols=len(labels) // 11 + 1,
+    )
+    box.get_title().set_parse_math(False)
+    for text, label in zip(box.get_texts(), labels):
+        text.set(text=wrap(label, 40), parse_math=False)

@@ -1,0 +1,1 @@
+"""What the calls return: the core's numbers, in the user's names and units."""

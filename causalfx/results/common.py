@@ -1,0 +1,157 @@
+"""What every result shares: the table of estimates, and the parts of a summary."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.core.inference import Estimates
+from causalfx.errors import CausalfxWarning, listing
+from causalfx.formula.design import Description
+from causalfx.report import numbers
+from causalfx.report.summary import Notes, Summary, Table
+from causalfx.rows import Array
+
+RESERVED = {
+    "estimate",
+    "std_error",
+    "conf_low",
+    "conf_high",
+    "p_value",
+    "versus",
+    "scale",
+    "n",
+    "note",
+    "mean",
+}
+POPULATIONS = {
+    "all": "everyone",
+    "treated": "those who were treated",
+    "overlap": "those who could have gone either way",
+}
+
+
+class Reported:
+    """A result that prints, exports and renders as its summary."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def to_markdown(self) -> str:
+        """The summary as Markdown."""
+        return self.summary().to_markdown()
+
+    def to_latex(self) -> str:
+        """The summary as LaTeX, for a document that loads booktabs."""
+        return self.summary().to_latex()
+
+    def to_html(self) -> str:
+        """The summary as HTML."""
+        return self.summary().to_html()
+
+    _repr_html_ = to_html
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's own line."""
+    package = str(Path(__file__).parents[1])
+    depth, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        depth, frame = depth + 1, frame.f_back
+    warnings.warn(message, CausalfxWarning, stacklevel=depth)
+
+
+def key_name(name: str) -> str:
+    """The user's name for a column, unless a table needs that name for itself."""
+    return f"{name}_value" if name in RESERVED else name
+
+
+def estimates_table(
+    keys: dict[str, Any],
+    estimates: Estimates,
+    level: float,
+    uniform: bool = False,
+    p_values: bool = True,
+    back: tuple[Callable[[Array], Array], Callable[[Array], Array]] | None = None,
+) -> pd.DataFrame:
+    """`back` maps from the scale of the estimates to the user's, and gives its derivative there."""
+    value, error = estimates.value, estimates.std_error
+    low, high = estimates.interval(level, uniform)
+    if back is not None:
+        value, low, high = map(back[0], (value, low, high))
+        error = error * back[1](value)
+    columns = {"estimate": value, "std_error": error, "conf_low": low, "conf_high": high}
+    return pd.DataFrame(keys | columns | ({"p_value": estimates.p_values()} if p_values else {}))
+
+
+def tests_table(tests: dict[str, tuple[str, float, float]]) -> pd.DataFrame:
+    """Tests that cannot be run, such as for curvature in a straight-line model, are left out."""
+    run = {name: test for name, test in tests.items() if not np.isnan(test[2])}
+    table = pd.DataFrame(list(run.values()), list(run), ["null", "statistic", "p_value"])
+    return table.rename_axis("test")
+
+
+def printed_estimates(
+    table: pd.DataFrame, keys: dict[str, Sequence[Any]], name: str, interval: str, text_columns: int
+) -> Table:
+    places = numbers.decimals(table["std_error"])
+    rows = [
+        [
+            *map(numbers.label, labels),
+            numbers.number(row.estimate, places),
+            numbers.number(row.std_error, places),
+            numbers.interval(row.conf_low, row.conf_high, places),
+        ]
+        for *labels, row in zip(*keys.values(), table.itertuples())
+    ]
+    return Table([*keys, name, "Std. error", interval], rows, text_columns)
+
+
+def paragraphs(label: str, texts: Sequence[str]) -> list[Notes]:
+    return [Notes([(label, text, "")]) for text in texts]
+
+
+def printed_tests(tests: pd.DataFrame) -> list[Notes]:
+    items = [
+        ("" if i else "Tests", f"Null: {row.null}.", numbers.p_value(row.p_value))
+        for i, row in enumerate(tests.itertuples())
+    ]
+    return [Notes(items)] if items else []
+
+
+def outcome_words(about: Description) -> str:
+    return about.outcome if about.event is None else f"({about.outcome} = {about.event})"
+
+
+def rows_words(about: Description) -> str:
+    words = f"{about.nobs:,} used"
+    if about.encoder.cluster:
+        words += f", in {about.clusters:,} clusters of {about.encoder.cluster.column}"
+    if about.encoder.weights:
+        words += f", weighted by {about.encoder.weights.column}"
+    return words + (f", {about.dropped:,} dropped ({about.reasons})" if about.dropped else "")
+
+
+def adjusted_words(about: Description) -> str:
+    return f"adjusted for {listing(about.adjusted, 12)}" if about.adjusted else "no covariates"
+
+
+def assumption(about: Description) -> str:
+    treatment = listing(each.name for each in about.treatments)
+    if about.encoder.propensity is not None:
+        return f"{treatment} was assigned at random, with the probability given in propensity=."
+    if not about.adjusted:
+        return f"{treatment} is as good as randomly assigned (the data cannot confirm this)."
+    covariates = listing(about.adjusted) if len(about.adjusted) <= 3 else "The covariates"
+    return (
+        f"{covariates} capture{'s' * (len(about.adjusted) == 1)} every common cause of {treatment} "
+        f"and {about.outcome} (the data cannot confirm this), and each value of {treatment} shown "
+        "is possible for every kind of row."
+    )

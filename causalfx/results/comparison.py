@@ -1,0 +1,180 @@
+"""Several fits side by side."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.errors import CausalfxError, listing
+from causalfx.report import curve_plots, group_plots, numbers
+from causalfx.report.summary import Notes, Summary, Table
+from causalfx.results import curve_views
+from causalfx.results.common import Reported, outcome_words
+from causalfx.results.curve_tests import shared_doses
+from causalfx.results.dose_response import DoseResponse
+from causalfx.results.subgroups import Subgroups
+
+
+class Comparison(Reported):
+    """Fits side by side, as `compare` returns them.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row for each fit and quantity, with its estimate, standard error and interval.
+
+    Examples
+    --------
+    >>> from causalfx import compare
+    >>> compare({"flexible": fit}, at=[0]).table.quantity.tolist()
+    ['Mean at dose = 0', 'Average slope']
+    """
+
+    def __init__(self, fits: Any, at: Any, stars: bool, level: float) -> None:
+        self._fits, self._stars, self._level = _named(fits), stars, level
+        results = list(self._fits.values())
+        if len({tuple(t.name for t in fit._about.treatments) for fit in results}) > 1:
+            raise CausalfxError("compare() needs fits of the same treatment. Compare them apart.")
+        if isinstance(results[0], DoseResponse):
+            if len({bool(fit._about.treatments[0].levels) for fit in results}) > 1:
+                raise CausalfxError(
+                    "Some fits take the treatment as levels and some as a dose. Compare them apart."
+                )
+            curves = [curve for fit in results for curve in fit._fits]
+            if at is None and not curves[0].doses.first.levels:
+                at = curves[0].doses.keys(
+                    shared_doses(curves, curves[0].doses.grid(7, rounded=True))
+                )
+        tables = [_quantities(fit, at, level).assign(fit=name) for name, fit in self._fits.items()]
+        columns = ["fit", "quantity", "estimate", "std_error", "conf_low", "conf_high", "p_value"]
+        self.table = pd.concat(tables, ignore_index=True).reindex(columns=columns)
+
+    def summary(self) -> Summary:
+        """A column for each fit, with standard errors beneath the estimates."""
+        rows = []
+        for quantity, part in self.table.groupby("quantity", sort=False):
+            places, cells = (
+                numbers.decimals(part["std_error"]),
+                {row.fit: row for row in part.itertuples()},
+            )
+            top, beneath = [quantity], [""]
+            for row in map(cells.get, self._fits):
+                marks = numbers.stars(row.p_value) if row and self._stars else ""
+                top.append(numbers.number(row.estimate, places) + marks if row else "")
+                beneath.append(f"({numbers.number(row.std_error, places)})" if row else "")
+            rows += [top, beneath]
+        abouts = [fit._about for fit in self._fits.values()]
+        outcomes = [outcome_words(about) for about in abouts]
+        foot = {
+            "Outcome": outcomes if len(set(outcomes)) > 1 else [],
+            "Rows": [f"{about.nobs:,}" for about in abouts],
+            "Clusters": [f"{about.clusters:,}" if about.clusters else "" for about in abouts],
+            "Weights": [
+                about.encoder.weights.column if about.encoder.weights else "" for about in abouts
+            ],
+            "Covariates": [
+                str(0 if _method(f) == "direct" else len(f._about.adjusted))
+                for f in self._fits.values()
+            ],
+            "Target": [_target(fit) * (_target(fit) != "all") for fit in self._fits.values()],
+            "Method": [_method(fit) for fit in self._fits.values()],
+        }
+        footer = [[name, *cells] for name, cells in foot.items() if any(cells)]
+        note = "Standard errors in parentheses."
+        if self._stars:
+            note += " * p < 0.10, ** p < 0.05, *** p < 0.01, for effects and slopes."
+        if warned := [name for name, fit in self._fits.items() if fit.warnings]:
+            note += f" See the warnings in the summary of {listing(warned)}."
+        treatment = listing(each.name for each in abouts[0].treatments)
+        title = listing(dict.fromkeys(outcomes)) + (f" by {treatment}" if treatment else "")
+        return Summary(
+            title,
+            [Table(["", *self._fits], rows + footer, 1, len(footer)), Notes([("Note", note, "")])],
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw every fit on one set of axes. Returns the Axes."""
+        first = next(iter(self._fits.values()))
+        if isinstance(first, Subgroups):
+            labels = (self.table["fit"] + ": " + self.table["quantity"]).tolist()
+            estimate, *interval = self.table[["estimate", "conf_low", "conf_high"]].to_numpy().T
+            return group_plots.forest(
+                ax,
+                labels,
+                estimate,
+                tuple(interval),
+                None,
+                f"Estimate, with {100 * self._level:g}% interval",
+                0.0,
+            )
+        if len(first._about.treatments) > 1:
+            raise CausalfxError("Surfaces cannot share a plot. Plot each fit on its own axes.")
+        lines = [
+            curve_views.series(
+                curve, name if curve.level is None else f"{name}, {curve.level}", self._level
+            )
+            for name, fit in self._fits.items()
+            for curve in fit._fits
+        ]
+        treatment = first._about.treatments[0]
+        names = (treatment.name, curve_views.mean_words(first._about, first._fits[0]), None)
+        return (curve_plots.levels if treatment.levels else curve_plots.curves)(
+            ax, lines, names, self._level
+        )
+
+
+def _method(fit: Any) -> str:
+    return (fit._method if isinstance(fit, DoseResponse) else fit._partition.settings).name
+
+
+def _target(fit: Any) -> str:
+    return (fit._fits[0] if isinstance(fit, DoseResponse) else fit._partition).problem.target
+
+
+def _named(fits: Any) -> dict[str, Any]:
+    results = list(fits.values()) if isinstance(fits, Mapping) else fits
+    kinds = {type(fit) for fit in results} if isinstance(results, list | tuple) else None
+    if kinds not in ({DoseResponse}, {Subgroups}):
+        raise CausalfxError(
+            "compare() takes a list or a dict of results, all from one kind of call."
+        )
+    if isinstance(fits, Mapping):
+        return {str(name): fit for name, fit in fits.items()}
+    names = [_method(fit) for fit in results]
+    return dict(
+        zip(
+            names if len(set(names)) == len(names) else (f"({i + 1})" for i in range(len(names))),
+            results,
+        )
+    )
+
+
+def _quantities(fit: Any, at: Any, level: float) -> pd.DataFrame:
+    if isinstance(fit, Subgroups):
+        groups = fit.conf_int(level=level).rename(columns={"rule": "quantity"})
+        overall = fit.average_effect(level=level).assign(quantity="All rows")
+        return pd.concat([overall, groups]) if len(groups) > 1 else overall
+
+    def labelled(table: pd.DataFrame, start: str, end: str = "") -> pd.DataFrame:
+        keys = table.iloc[:, : table.columns.get_loc("estimate")].drop(
+            columns=["versus", "scale"], errors="ignore"
+        )
+        words = [
+            ", ".join(f"{k} = {numbers.label(v)}" for k, v in row.items())
+            for row in keys.to_dict("records")
+        ]
+        return table.assign(
+            quantity=[f"{start} {w}{end}".strip() for w in words or np.full(len(table), "")]
+        )
+
+    means, levels = (
+        labelled(fit.conf_int(at=at, level=level), "Mean at"),
+        fit._about.treatments[0].levels,
+    )
+    if not levels:
+        return pd.concat([means, labelled(fit.average_slope(level=level), "Average slope")])
+    effects = fit.contrast(levels[1:], versus=levels[0], level=level)
+    return pd.concat(
+        [means, labelled(effects, "Effect of", f" against {numbers.label(levels[0])}")]
+    )

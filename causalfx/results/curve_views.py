@@ -1,0 +1,131 @@
+"""A dose-response result's summary and plot."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.errors import CausalfxError, listing
+from causalfx.formula.design import Description
+from causalfx.report import curve_plots, numbers
+from causalfx.report.summary import Notes, Summary
+from causalfx.results import common
+from causalfx.results.fitted import Fitted
+from causalfx.results.support import POOR_SHARE, unsupported_share
+
+PLOT_DOSES = 150
+
+
+def mean_words(about: Description, fit: Fitted) -> str:
+    binary = fit.problem.sample.layout.outcome_kind == "binary"
+    return f"{'Probability of' if binary else 'Average'} {common.outcome_words(about)}"
+
+
+def summarise(
+    about: Description,
+    fits: Sequence[Fitted],
+    table: pd.DataFrame,
+    effects: pd.DataFrame | None,
+    tests: pd.DataFrame,
+    warnings: Sequence[str],
+    level: float,
+) -> Summary:
+    first, by, curve = fits[0], about.encoder.by, fits[0].curve
+    treatment, outcome = listing(t.name for t in about.treatments), common.outcome_words(about)
+    who = common.POPULATIONS[first.problem.target]
+    title = f"What would the average of {outcome} be if {who} received the same {treatment}?"
+    method, assumes = f"{curve.label}, {common.adjusted_words(about)}", common.assumption(about)
+    if not curve.adjusted:
+        title = f"What is the average of {outcome} among those who received each {treatment}?"
+        method = curve.label
+        assumes = f"Nothing causal: any common cause of {treatment} and {about.outcome} biases this curve."
+    head = [("Rows", common.rows_words(about), ""), ("Method", method, "")]
+    if by:
+        head.append(("", f"One curve for each {by.column}, averaged over that level's rows.", ""))
+    if about.extra_dose_terms and not curve.raw_doses:
+        head.append(
+            (
+                "",
+                f"This method's own flexibility already covers {listing(about.extra_dose_terms)}.",
+                "",
+            )
+        )
+    if first.doses.atom is not None and not curve.raw_doses:
+        head.append(
+            (
+                "",
+                f"Many rows have {first.doses.first.name} = {first.doses.atom:g}, so the curve may jump there.",
+                "",
+            )
+        )
+
+    def keys(source: pd.DataFrame) -> dict[str, Any]:
+        names = source.columns[: len(about.treatments) + bool(by)]
+        return {name: source[name].tolist() for name in (names[::-1] if by else names)}
+
+    interval = f"{100 * level:g}% interval"
+    pointwise = interval + " (pointwise)" * (effects is None)
+    parts: list[Any] = [
+        Notes(head),
+        common.printed_estimates(
+            table, keys(table), mean_words(about, first), pointwise, int(bool(by))
+        ),
+    ]
+    if effects is not None:
+        name = f"Difference from {numbers.label(first.doses.first.levels[0])}"
+        parts.append(
+            common.printed_estimates(effects, keys(effects), name, interval, int(bool(by)))
+        )
+    parts += common.printed_tests(tests) + common.paragraphs("Warning", warnings)
+    return Summary(title, parts + common.paragraphs("Assumes", [assumes]))
+
+
+def series(fit: Fitted, label: str, level: float, band: bool = False) -> curve_plots.Series:
+    grid, link = fit.doses.grid(PLOT_DOSES), fit.curve.link
+    scores, treatment = fit.scores(grid), fit.doses.first
+
+    def limits(uniform: bool) -> Any:
+        return tuple(map(link.mean, scores.interval(level, uniform)))
+
+    doses = (
+        [numbers.label(v) for v in treatment.show(grid[:, 0])] if treatment.levels else grid[:, 0]
+    )
+    jumps = fit.doses.atom is not None
+    return curve_plots.Series(
+        label, doses, link.mean(scores.value), limits(False), limits(True) if band else None, jumps
+    )
+
+
+def plot(ax: Any, about: Description, fits: Sequence[Fitted], level: float) -> Any:
+    first, by = fits[0], about.encoder.by
+    names = [treatment.name for treatment in about.treatments]
+    if len(names) > 2 or (len(names) == 2 and by):
+        raise CausalfxError(
+            "A plot shows one dose, or two without by=. Fix the others in conf_int(at={...}), and "
+            "plot that table."
+        )
+    if len(names) == 2:
+        grid = first.doses.grid(40**2)
+        means = first.means(grid)
+        return curve_plots.surface(
+            ax,
+            grid,
+            means.value,
+            means.std_error,
+            first.doses.observed,
+            [*names, mean_words(about, first)],
+        )
+    lines = [
+        series(fit, numbers.label(fit.level) if by else "Estimate", level, band=not by)
+        for fit in fits
+    ]
+    labels = (names[0], mean_words(about, first), by.column if by else None)
+    if first.doses.first.levels:
+        return curve_plots.levels(ax, lines, labels, level)
+    thin = None
+    if first.curve.adjusted:
+        thin = np.concatenate(
+            [unsupported_share(fit, line.doses) > POOR_SHARE for fit, line in zip(fits, lines)]
+        )
+    return curve_plots.curves(ax, lines, labels, level, about.treatments[0].observed, thin)

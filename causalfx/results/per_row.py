@@ -1,0 +1,52 @@
+"""Answers with a line for each of the caller's rows, on the caller's index."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.errors import CausalfxError
+from causalfx.formula.encoder import Encoder
+from causalfx.formula.frames import is_dask
+from causalfx.formula.source import Source
+from causalfx.rows import Array, Rows, Sample
+
+Measure = Callable[[Rows], dict[str, Array]]
+
+
+def per_row(data: Any, source: Source, sample: Sample, encoder: Encoder, measure: Measure) -> Any:
+    """For new data, or else the fitted rows. A Dask frame gives a lazy Dask frame."""
+    if is_dask(data):
+        empty = _spread(measure(sample.pilot[:1]), np.array([True, False]), pd.RangeIndex(2))[:0]
+        job = partial(_on_partition, encoder, measure, empty.dtypes.to_dict())
+        return data.map_partitions(job, meta=empty)
+    if data is not None:
+        rows, kept, index = encoder.new_rows(data)
+        return _spread(measure(rows), kept, index)
+    if source.frame.lazy:
+        raise CausalfxError(
+            "The fitted rows are in Dask, and are never gathered. Pass the Dask frame as data= "
+            "for a lazy answer, or pass a pandas sample."
+        )
+    parts = sample.chunks.map(measure).collect()
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return _spread(columns, source.kept, source.frame.table.index)
+
+
+def _on_partition(
+    encoder: Encoder, measure: Measure, dtypes: dict, table: pd.DataFrame
+) -> pd.DataFrame:
+    rows, kept, index = encoder.new_rows(table)
+    return _spread(measure(rows), kept, index).astype(dtypes)
+
+
+def _spread(columns: dict[str, Array], kept: Array, index: pd.Index) -> pd.DataFrame:
+    table = pd.DataFrame(columns)
+    if not kept.all():
+        nullable = {name: "Int64" for name in table if table[name].dtype.kind == "i"}
+        flags = [name for name in table if table[name].dtype.kind == "b"]
+        table = table.astype(nullable).set_axis(np.flatnonzero(kept)).reindex(range(len(kept)))
+        table[flags] = table[flags].eq(True)
+    return table.set_axis(index)

@@ -1,0 +1,196 @@
+"""How strong an unmeasured confounder must be to explain an estimate away."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.core.inference import Estimates
+from causalfx.core.scores import Scorer
+from causalfx.core.sensitivity import bias_factor, robustness_value, yardsticks
+from causalfx.errors import CausalfxError
+from causalfx.formula.design import Description
+from causalfx.report import check_plots, numbers
+from causalfx.report.summary import Notes, Summary, Table
+from causalfx.results.common import Reported
+from causalfx.results.fitted import Fitted
+from causalfx.rows import Array, Rows, Sample
+
+SHOWN_YARDSTICKS = 5
+
+
+@dataclass(frozen=True, repr=False)
+class Sensitivity(Reported):
+    """Sensitivity to an unmeasured confounder.
+
+    Attributes
+    ----------
+    table : DataFrame
+        For each estimate, `robustness_value`: the share of the unexplained variation in both the
+        treatment and the outcome that a confounder must explain to bring it to zero; and
+        `robustness_value_interval`: the same to bring its interval to zero.
+    yardsticks : DataFrame
+        The shares of a confounder as strong as each covariate, and the first estimate if there
+        were one.
+
+    Examples
+    --------
+    >>> fit.sensitivity(1, versus=0).table.quantity[0]
+    'the effect of dose 1 against 0'
+    """
+
+    table: pd.DataFrame
+    yardsticks: pd.DataFrame
+    _about: Description
+    _scale: float
+
+    @staticmethod
+    def of(
+        about: Description,
+        sample: Sample,
+        names: list[str],
+        estimates: Estimates,
+        scale: Array,
+        level: float,
+    ) -> "Sensitivity":
+        value, error = estimates.value, estimates.std_error
+        margin = np.abs(value) - estimates.critical(level) * error
+        table = {
+            "quantity": names,
+            "estimate": value,
+            "std_error": error,
+            "robustness_value": robustness_value(np.abs(value), scale),
+            "robustness_value_interval": robustness_value(margin, scale),
+        }
+        shares = yardsticks(sample, list(about.covariate_terms))
+        treatment, outcome = np.reshape(list(shares.values()), (-1, 2)).T
+        adjusted = value[0] - np.sign(value[0]) * scale[0] * bias_factor(treatment, outcome)
+        marks = {
+            "covariate": list(shares),
+            "treatment_share": treatment,
+            "outcome_share": outcome,
+            "adjusted_estimate": adjusted,
+        }
+        return Sensitivity(pd.DataFrame(table), pd.DataFrame(marks), about, float(scale[0]))
+
+    @property
+    def sentence(self) -> str:
+        """The first estimate's result, in plain words."""
+        row, places = self.table.iloc[0], numbers.decimals(self.table["std_error"])
+        interval = row.robustness_value_interval
+        return (
+            f"To explain away {row.quantity} ({numbers.number(row.estimate, places)}), an unmeasured "
+            f"confounder would have to account for {numbers.percent(row.robustness_value)} of the "
+            f"variation in both {self._about.treatments[0].name} and {self._about.outcome} that the "
+            "covariates leave unexplained"
+        ) + (
+            f", and for {numbers.percent(interval)} to make it not significant."
+            if interval
+            else ", though its interval includes zero already."
+        )
+
+    def summary(self) -> Summary:
+        """The sentence, every estimate's robustness values, and the strongest covariates."""
+        places, percent = numbers.decimals(self.table["std_error"]), numbers.percent
+        rows = [
+            [name, numbers.number(value, places), percent(zero), percent(interval)]
+            for name, value, _, zero, interval in self.table.itertuples(index=False)
+        ]
+        parts: list[Any] = [
+            Notes([("Answer", self.sentence, "")]),
+            Table(["Quantity", "Estimate", "To reach zero", "To lose significance"], rows, 1),
+        ]
+        if len(self.yardsticks):
+            rows = [
+                [name, percent(treatment), percent(outcome), numbers.number(value, places)]
+                for name, treatment, outcome, value in self.yardsticks.head(
+                    SHOWN_YARDSTICKS
+                ).itertuples(index=False)
+            ]
+            headers = ["If as strong as", "Of the treatment", "Of the outcome", "Estimate at worst"]
+            parts.append(Table(headers, rows, 1))
+        return Summary("How strong would an unmeasured confounder have to be?", parts)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw contours of the first estimate after the worst bias. Returns the Axes."""
+        first, marks = self.table.iloc[0], self.yardsticks.head(3)
+        places = marks[["treatment_share", "outcome_share"]].to_numpy()
+        reach = max(2 * first.robustness_value, 1.15 * places.max(initial=0), 0.01)
+        shares = np.linspace(0, min(reach, 0.99), 101)
+        bias = self._scale * bias_factor(shares, shares[:, None])
+        adjusted = first.estimate - np.sign(first.estimate) * bias
+        names = self._about.treatments[0].name, self._about.outcome
+        return check_plots.sensitivity(
+            ax, shares, adjusted, dict(zip(marks.covariate, np.minimum(places, 0.99))), names
+        )
+
+
+def score_scale(scorer: Scorer, rows: Rows, arms: tuple[int, int] = (1, 0)) -> float:
+    """The outcome's residual size times that of the weights which the estimate puts on it."""
+    scored = scorer(rows)
+    share = rows.weight / (rows.weight @ scored.mass)
+    if len(scorer.shares) > 1:
+        chances = scored.chances
+        weights = scorer.tilted(chances, rows.arm == len(chances) - 1)[2]
+        squares = np.sum((chances * weights**2)[list(arms)], axis=0)
+    else:
+        squares = scored.mass**2 / np.maximum(scored.chances[0] ** 2, 1e-300)
+    return float(np.sqrt((share @ scored.residual**2) * (share @ squares)))
+
+
+def curve_sensitivity(
+    about: Description, fits: Sequence[Fitted], at: Any, versus: Any, level: float
+) -> Sensitivity:
+    treatment = about.treatments[0]
+    if len(about.treatments) > 1 or not fits[0].curve.adjusted:
+        raise CausalfxError(
+            "sensitivity() needs a fit of one treatment, by a method that adjusts for covariates."
+        )
+    if treatment.levels:
+        at = treatment.levels[1:] if at is None else at
+        versus = treatment.levels[0] if versus is None else versus
+    if (at is None) != (versus is None):
+        raise CausalfxError("Give both doses, as in sensitivity(10, versus=0), or neither.")
+    names, parts, scales = [], [], []
+    for fit in fits:
+        where = f" where {about.encoder.by.column} is {fit.level}" if about.encoder.by else ""
+        if at is None:
+            nodes, node = fit.doses.nodes
+            below, above, step = fit.doses.around(nodes, 0)
+            rise = (fit.doses.to_core(above) - fit.doses.to_core(below))[:, 0] / step
+            names.append(f"the average slope{where}")
+            parts.append(fit.average_slopes)
+            scales.append(
+                _slope_scale(fit)
+                * abs(np.average(rise[node], weights=fit.doses.weight[fit.doses.smooth_rows]))
+            )
+            continue
+        doses, base = fit.doses.read(at), fit.doses.read(versus)
+        if len(base) > 1:
+            raise CausalfxError("versus= takes one dose here.")
+        parts.append(fit.means(doses) - fit.means(base))
+        for dose, shown in zip(doses, treatment.show(doses[:, 0])):
+            reference = numbers.label(treatment.show(base[0])[0])
+            names.append(
+                f"the effect of {treatment.name} {numbers.label(shown)} against {reference}{where}"
+            )
+            if treatment.levels:
+                arms = int(dose[0]), int(base[0, 0])
+                scales.append(score_scale(fit.problem.scorer, fit.problem.sample.pilot, arms))
+            else:
+                scales.append(
+                    _slope_scale(fit) * np.ptp(fit.doses.to_core(np.vstack([dose, base])))
+                )
+    return Sensitivity.of(
+        about, fits[0].problem.sample, names, Estimates.stack(parts), np.array(scales), level
+    )
+
+
+def _slope_scale(fit: Fitted) -> float:
+    """A confounder that enters additively biases the slope, by this much at unit strength."""
+    problem, rows = fit.problem, fit.problem.sample.pilot
+    outcome = rows.outcome - problem.outcome_model.predict(rows)[0]
+    dose = rows.dose[:, 0] - problem.dose_model.predict(rows)[0]
+    return float(np.sqrt((rows.weight @ outcome**2) / (rows.weight @ dose**2)))
