@@ -276,6 +276,8 @@ def compare(fits: Any, *, at: Any = None, stars: bool = False, level: float = 0.
 
     Examples
     --------
+    >>> from causalfx import compare, datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
     >>> fits = [dose_response(case.formula, case.data, method=m) for m in ("direct", "linear")]
     >>> compare(fits).table.fit.unique().tolist()
     ['direct', 'linear']

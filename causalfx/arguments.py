@@ -62,7 +62,8 @@ def _those_with(ability: str) -> str:
 def check_curve_method(method: CurveMethod, data: Any, learner: Any) -> None:
     if is_dask(data) and not method.takes_dask:
         raise CausalfxError(
-            f"method={method.name!r} needs all the rows in memory. With Dask use {_those_with('takes_dask')}."
+            f"method={method.name!r} needs all the rows in memory. With Dask use "
+            f"{_those_with('takes_dask')}."
         )
     if learner is not None and not method.takes_learner:
         raise CausalfxError(
@@ -85,7 +86,8 @@ def check_curve_treatment(
         )
     if (propensity is not None or target != "all") and not method.scores_levels:
         raise CausalfxError(
-            f"method={method.name!r} takes no propensity= or target=. Use {_those_with('scores_levels')}."
+            f"method={method.name!r} takes no propensity= or target=. Use "
+            f"{_those_with('scores_levels')}."
         )
 
 
@@ -104,11 +106,11 @@ def check_binary_options(about: Description, learner: Any, propensity: Any, targ
 def check_two_arms(about: Description) -> None:
     for treatment in about.treatments:
         if len(treatment.levels) > 2:
-            control, other = treatment.levels[:2]
+            name, levels = treatment.name, treatment.levels
             raise DataError(
-                f"{treatment.name} has {len(treatment.levels)} arms ({listing(map(repr, treatment.levels))}"
-                f"), and subgroups() compares two. Keep two, as in data=df[df[{treatment.name!r}]"
-                f".isin([{control!r}, {other!r}])], with treat({treatment.name}, control={control!r})."
+                f"{name} has {len(levels)} arms ({listing(map(repr, levels))}), and subgroups() "
+                f"compares two. Keep two, as in data=df[df[{name!r}].isin({list(levels[:2])!r})], "
+                f"with treat({name}, control={levels[0]!r})."
             )
 
 
@@ -124,9 +126,9 @@ def check_part(about: Description, sample: Sample, where: str) -> None:
         own = rows.unit[rows.arm == arm]
         if len(own) < LEAST_ARM_ROWS or len(np.unique(own)) < LEAST_ARM_CLUSTERS:
             raise DataError(
-                f"{first.name} = {level!r} has {len(own)} rows in {len(np.unique(own))} independent "
-                f"units{where}, and an arm needs {LEAST_ARM_ROWS} rows in {LEAST_ARM_CLUSTERS} units. "
-                "Merge levels, or leave those rows out."
+                f"{first.name} = {level!r} has {len(own)} rows in {len(np.unique(own))} "
+                f"independent units{where}, and an arm needs {LEAST_ARM_ROWS} rows in "
+                f"{LEAST_ARM_CLUSTERS} units. Merge levels, or leave those rows out."
             )
     for treatment, values, limits in zip(about.treatments, rows.dose.T, sample.layout.dose_limits):
         if len(np.unique(np.clip(values, *limits))) < 4:

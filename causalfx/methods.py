@@ -59,6 +59,8 @@ class TwoStage(CurveMethod):
 
     Examples
     --------
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
     >>> dose_response(case.formula, case.data, method=TwoStage(selection="proxy")).nobs
     500
     """
@@ -82,8 +84,10 @@ class PlugIn(CurveMethod):
 
     Examples
     --------
-    >>> PlugIn().name
-    'plug_in'
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
+    >>> dose_response(case.formula, case.data, method=PlugIn()).nobs
+    500
     """
 
     name = "plug_in"
@@ -101,8 +105,10 @@ class DoublyRobust(CurveMethod):
 
     Examples
     --------
-    >>> DoublyRobust().name
-    'doubly_robust'
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
+    >>> dose_response(case.formula, case.data, method=DoublyRobust()).nobs
+    500
     """
 
     name = "doubly_robust"
@@ -118,8 +124,10 @@ class DML(CurveMethod):
 
     Examples
     --------
-    >>> DML().name
-    'dml'
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
+    >>> dose_response(case.formula, case.data, method=DML()).nobs
+    500
     """
 
     name = "dml"
@@ -135,8 +143,10 @@ class GPS(CurveMethod):
 
     Examples
     --------
-    >>> GPS().name
-    'gps'
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
+    >>> dose_response(case.formula, case.data, method=GPS()).nobs
+    500
     """
 
     name = "gps"
@@ -152,8 +162,10 @@ class IPW(CurveMethod):
 
     Examples
     --------
-    >>> IPW().name
-    'ipw'
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
+    >>> dose_response(case.formula, case.data, method=IPW()).nobs
+    500
     """
 
     name = "ipw"
@@ -169,8 +181,10 @@ class Linear(CurveMethod):
 
     Examples
     --------
-    >>> Linear().name
-    'linear'
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
+    >>> dose_response(case.formula, case.data, method=Linear()).nobs
+    500
     """
 
     name = "linear"
@@ -186,8 +200,10 @@ class Direct(CurveMethod):
 
     Examples
     --------
-    >>> Direct().name
-    'direct'
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
+    >>> dose_response(case.formula, case.data, method=Direct()).nobs
+    500
     """
 
     name = "direct"
@@ -201,7 +217,7 @@ class Direct(CurveMethod):
 
 def _check_between(name: str, values: Any, low: float, high: float) -> None:
     for value in [] if values is None else np.atleast_1d(np.array(values, dtype=object)):
-        if not isinstance(value, Real) or not low < value < high:
+        if not isinstance(value, Real) or not low < float(value) < high:
             raise CausalfxError(f"{name} must lie between {low:g} and {high:g}, not {value!r}.")
 
 
@@ -245,6 +261,8 @@ class KimWang(CurveMethod):
 
     Examples
     --------
+    >>> from causalfx import datasets, dose_response
+    >>> case = datasets.simulate("kink", 500)
     >>> method = KimWang(kernel="laplace", solver="nystrom", rank=100)
     >>> int(dose_response(case.formula, case.data, method=method).stages().candidates.chosen.sum())
     1
@@ -348,6 +366,8 @@ class Honest:
 
     Examples
     --------
+    >>> from causalfx import datasets, subgroups
+    >>> trial = datasets.simulate("step", 2000)
     >>> len(subgroups(trial.formula, trial.data, method=Honest(max_depth=1)).conf_int())
     2
     """
@@ -384,6 +404,8 @@ class R2P:
 
     Examples
     --------
+    >>> from causalfx import datasets, subgroups
+    >>> trial = datasets.simulate("step", 2000)
     >>> "untested" in subgroups(trial.formula, trial.data, method=R2P(gamma=0.1)).warnings[0]
     True
     """

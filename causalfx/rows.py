@@ -70,6 +70,7 @@ class Layout:
     limits: Array  # lowest and highest value of each numeric covariate, wild values aside
     wild: Array  # which of them have values beyond those limits
     dose_limits: Array
+    wild_doses: tuple[bool, ...]
     clustered: bool
 
 

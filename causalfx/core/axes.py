@@ -7,7 +7,8 @@ import numpy as np
 
 from causalfx.rows import Array
 
-BINS = 1024
+BINS = 1024  # of a table to look bends up in
+COARSE_BINS = 256  # of the histogram that shapes them
 MARGIN = 0.1  # the share of its range by which an axis reaches past the data
 WARP_GAIN = 0.08  # the log likelihood a row that a warp must gain to be used
 UNIFORM = 0.05  # weight spread evenly over the axis, which leaves room for doubt in gaps
@@ -53,9 +54,13 @@ def _waves(place: Array, count: int) -> Array:
     return np.sin(np.pi * frequency * place) / frequency**2
 
 
+def _terms(place: Array, waves: int) -> Array:
+    return np.vstack([np.ones_like(place), place, _waves(np.clip(place, 0, 1), waves)])
+
+
 @cache
-def _tabulated_waves(count: int, bins: int) -> Array:
-    return _waves(np.linspace(0, 1, bins), count)
+def _tabulated_terms(waves: int, bins: int) -> Array:
+    return _terms(np.linspace(0, 1, bins), waves)
 
 
 @dataclass(frozen=True)
@@ -78,17 +83,16 @@ class Axis:
         low, high = warp(limits)
         # The uneven factor keeps whole numbers away from the edges of the bins.
         start, span = low - MARGIN * (high - low), (1 + 2.0137 * MARGIN) * (high - low)
-        index = ((warp(values) - start) / span * (bins - 1) + 0.5).astype(np.intp)
-        density = np.bincount(index, minlength=bins) / len(values) + UNIFORM / bins
-        density /= density.sum()
-        waves = _tabulated_waves(2 * rank + 8, bins)
-        terms = np.vstack([np.ones(bins), np.linspace(0, 1, bins), waves])
-        gram = (terms * density) @ terms.T
-        beyond_line = np.c_[-np.linalg.solve(gram[:2, :2], gram[:2, 2:]).T, np.eye(len(waves))]
+        index = ((warp(values) - start) / span * (COARSE_BINS - 1) + 0.5).astype(np.intp)
+        density = np.bincount(index, minlength=COARSE_BINS) / len(values) + UNIFORM / COARSE_BINS
+        waves = 2 * rank + 4
+        terms = _tabulated_terms(waves, COARSE_BINS)
+        gram = (terms * density) @ terms.T / density.sum()
+        beyond_line = np.hstack([-np.linalg.solve(gram[:2, :2], gram[:2, 2:]).T, np.eye(waves)])
         sizes, shapes = np.linalg.eigh(beyond_line @ gram @ beyond_line.T)
         mixing = shapes[:, : -rank - 1 : -1].T @ beyond_line / np.sqrt(sizes.sum())
         mixing *= np.where(mixing @ terms[:, -1:] < 0, -1, 1)  # eigenvectors have no sign
-        return Axis(warp, start, span, mixing, mixing @ terms)
+        return Axis(warp, start, span, mixing, mixing @ _tabulated_terms(waves, bins))
 
     @property
     def rank(self) -> int:
@@ -99,11 +103,9 @@ class Axis:
 
     def look_up(self, values: Array, out: Array | None = None) -> Array:
         """The bends at the nearest tabulated place, a line for each bend."""
-        index = (np.clip(self.place(values), 0, 1) * (self.table.shape[1] - 1) + 0.5).astype(int)
-        return np.take(self.table, index, axis=1, out=out, mode="clip")
+        index = (self.place(values) * (self.table.shape[1] - 1) + 0.5).astype(np.intp)
+        return self.table.take(index, axis=1, out=out, mode="clip")
 
     def exact(self, values: Array) -> Array:
         """The bends themselves, which go on as straight lines past the ends."""
-        place = self.place(values)
-        waves = _waves(np.clip(place, 0, 1), self.mixing.shape[1] - 2)
-        return self.mixing @ np.vstack([np.ones_like(place), place, waves])
+        return self.mixing @ _terms(self.place(values), self.mixing.shape[1] - 2)

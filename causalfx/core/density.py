@@ -90,7 +90,7 @@ class DoseDensity:
         return np.where(on_atom, given.atom, density * (1 - given.atom))
 
     def weights(self, rows: Rows) -> Array:
-        """Stabilised weights: the density of each row's dose overall, over that at its covariates."""
+        """Stabilised weights: each dose's overall density, over that at its row's covariates."""
         given, doses = self.given(rows), rows.dose[:, self.dose.column]
         some = slice(None, None, max(len(rows) // 2000, 1))
         typical = Conditional(given.mean[some], given.spread[some], given.atom[some])

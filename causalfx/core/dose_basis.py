@@ -1,6 +1,7 @@
 """Functions of the treatment. Each basis has a line for each function, the constant first."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -13,15 +14,19 @@ TENSOR_RANK = 3
 RANK = 18  # at 1,000 rows
 
 
+def _stack(lines: list[Array], out: Array | None) -> Array:
+    return np.concatenate([np.atleast_2d(line) for line in lines], out=out)
+
+
 @dataclass(frozen=True)
 class ArmBasis:
     """A constant and the arms' indicators, centred so that no arm is special."""
 
     arms: int
 
-    def __call__(self, dose: Array) -> Array:
+    def __call__(self, dose: Array, out: Array | None = None) -> Array:
         indicators = (dose[:, 0] == np.arange(self.arms)[:, None]) - 1 / self.arms
-        return np.vstack([np.ones(len(dose)), 2 * indicators[int(self.arms == 2) :]])
+        return _stack([np.ones(len(dose)), 2 * indicators[int(self.arms == 2) :]], out)
 
     @property
     def kinds(self) -> Array:
@@ -40,9 +45,11 @@ class LineBasis:
 
     centre: float
     scale: float
+    limits: Array
 
-    def __call__(self, dose: Array) -> Array:
-        return np.vstack([np.ones(len(dose)), (dose[:, 0] - self.centre) / self.scale])
+    def __call__(self, dose: Array, out: Array | None = None) -> Array:
+        tame = np.clip(dose[:, 0], *self.limits)
+        return _stack([np.ones(len(dose)), (tame - self.centre) / self.scale], out)
 
     @property
     def kinds(self) -> Array:
@@ -52,8 +59,8 @@ class LineBasis:
 class ConstantBasis:
     """For models with no treatment in them."""
 
-    def __call__(self, dose: Array) -> Array:
-        return np.ones((1, len(dose)))
+    def __call__(self, dose: Array, out: Array | None = None) -> Array:
+        return _stack([np.ones(len(dose))], out)
 
     @property
     def kinds(self) -> Array:
@@ -70,9 +77,10 @@ class Dose:
     centre: Array  # of the raw and the warped dose
     scale: Array
     atom: float | None
+    wild: bool  # whether some rows lie far beyond the limits
 
     @staticmethod
-    def fit(column: int, values: Array, limits: Array, rank: int) -> "Dose":
+    def fit(column: int, values: Array, limits: Array, wild: bool, rank: int) -> "Dose":
         values = np.clip(values, *limits)
         at_floor = np.sum(values == limits[0])
         # Where every value is common, as with whole numbers, the lowest is not a special one.
@@ -80,23 +88,36 @@ class Dose:
         jumps = at_floor >= max(ATOM_SHARE * len(values), 2 * usual, 10)
         axis = Axis.fit(values[values > limits[0]] if jumps else values, limits, rank, 4096)
         both = np.vstack([values, axis.warp(values)])
-        return Dose(column, axis, limits, both.mean(1), both.std(1), limits[0] if jumps else None)
+        return Dose(
+            column, axis, limits, both.mean(1), both.std(1), limits[0] if jumps else None, wild
+        )
 
     def scales(self, values: Array) -> Array:
         """The standardised dose, and beneath it the warped one if that differs."""
         both = (np.vstack([values, self.axis.warp(values)]).T - self.centre) / self.scale
         return both.T[: 1 + self.axis.warp.bent]
 
-    def __call__(self, values: Array, exact: bool) -> Array:
-        jump = [] if self.atom is None else [2.0 * (values <= self.atom)]
-        bends = self.axis.exact(values) if exact else self.axis.look_up(values)
-        return np.vstack([self.scales(values), *jump, bends])
+    def fill(self, values: Array, exact: bool, out: Array) -> None:
+        """While fitting, a wild dose counts as the nearest tame one, plus an effect of its own."""
+        tame = values if exact else np.clip(values, *self.limits)
+        lines = [self.scales(tame)] + ([] if self.atom is None else [2.0 * (tame <= self.atom)])
+        _stack(lines + [values < tame, values > tame] * self.wild, out[: -self.axis.rank])
+        if exact:
+            out[-self.axis.rank :] = self.axis.exact(tame)
+        else:
+            self.axis.look_up(tame, out[-self.axis.rank :])
 
     @property
     def kinds(self) -> list[str]:
         lines = ["line", "warped"][: 1 + self.axis.warp.bent]
         jump = ["jump"] * (self.atom is not None)
-        return lines + jump + ["bend"] * 3 + ["wiggle"] * (self.axis.rank - 3)
+        return (
+            lines
+            + jump
+            + ["excess"] * 2 * self.wild
+            + ["bend"] * 3
+            + ["wiggle"] * (self.axis.rank - 3)
+        )
 
     def spread(self, places: Array) -> Array:
         """Doses at `places` between 0 and 1 along the warped range, above any jump."""
@@ -114,28 +135,29 @@ class CurveBasis:
     def fit(sample: Sample) -> "CurveBasis":
         values = sample.pilot.dose.T
         # Bias outgrows noise unless the basis grows with the rows.
-        rank = int(np.clip(RANK * (sample.count / 1000) ** 0.2, 10, 56) / len(values) ** 0.7)
-        limits = sample.layout.dose_limits
-        return CurveBasis(tuple(Dose.fit(i, v, limits[i], rank) for i, v in enumerate(values)))
+        rank = int(np.clip(RANK * (sample.count / 1000) ** 0.15, 10, 44) / len(values) ** 0.7)
+        limits, wild = sample.layout.dose_limits, sample.layout.wild_doses
+        return CurveBasis(
+            tuple(Dose.fit(i, v, limits[i], wild[i], rank) for i, v in enumerate(values))
+        )
 
-    def __call__(self, dose: Array, exact: bool = False) -> Array:
-        """While fitting, wild doses count as the nearest tame one."""
-        own = [
-            each(values if exact else np.clip(values, *each.limits), exact)
-            for each, values in zip(self.doses, dose.T)
-        ]
-        leading = [
-            np.vstack([part[0], part[-each.axis.rank :][:TENSOR_RANK]])
-            for each, part in zip(self.doses, own)
-        ]
-        products = [(a[:, None] * b).reshape(-1, len(dose)) for a, b in combinations(leading, 2)]
-        return np.vstack([np.ones(len(dose)), *own, *products])
+    def __call__(self, dose: Array, out: Array | None = None, exact: bool = False) -> Array:
+        out = np.empty((len(self.kinds), len(dose))) if out is None else out
+        out[0], end, leading = 1, 1, []
+        for each in self.doses:
+            start, end = end, end + len(each.kinds)
+            each.fill(dose[:, each.column], exact, out[start:end])
+            leading.append([start, *range(end - each.axis.rank, end)[:TENSOR_RANK]])
+        for first, second in combinations(leading, 2):
+            start, end = end, end + len(first) * len(second)
+            out[start:end] = (out[first][:, None] * out[second]).reshape(end - start, -1)
+        return out
 
     def exact(self, dose: Array) -> Array:
         """The basis at doses to report, with a line for each dose."""
         return self(dose, exact=True).T
 
-    @property
+    @cached_property
     def kinds(self) -> Array:
         own = [kind for each in self.doses for kind in each.kinds]
         pair = ["product"] + ["surface"] * ((TENSOR_RANK + 1) ** 2 - 1)
@@ -144,6 +166,7 @@ class CurveBasis:
     def anchors(self) -> Array:
         """Doses whose values pin down a curve in this basis."""
         size = len(self.kinds)
+        places: Array
         if len(self.doses) == 1:
             places = np.linspace(0, 1, size + size // 2)[:, None]
         else:  # an evenly scattered sequence, since a grid would be too large

@@ -69,7 +69,7 @@ class Combinations:
 
 @dataclass(frozen=True)
 class Bends:
-    """Smooth functions of one earlier feature, led by its warped line if it is skewed."""
+    """Smooth functions of one earlier feature."""
 
     source: int
     axis: Axis
@@ -147,17 +147,15 @@ class Features:
         return len(self.doses.kinds)
 
     def for_treatment(self) -> "Features":
-        """The covariates' features, short of any that were fitted to the treatment itself."""
+        """The covariates' features, short of those that were fitted to the treatment itself."""
         roles = self.roles[self.covariate_part]
-        size = int(np.argmax(np.r_[np.isin(roles, ["index", "hidden", "steps"]), True]))
+        size = int(np.argmax(np.r_[np.isin(roles, ["curved index", "steps"]), True]))
         old = self.covariates
         ends = len(old.lines.families) + np.cumsum([stage.size for stage in old.stages])
         covariates = Covariates(old.lines, old.stages[: np.sum(ends <= size)], old.means[:size])
         block = np.unique(np.r_[0, self.block[self.covariate_part][:size]], return_inverse=True)[1]
-        none = self.left[:0]
-        return Features(
-            ConstantBasis(), covariates, none, none, block, np.r_[["line"], roles[:size]]
-        )
+        roles = np.r_[["line"], np.where(roles == "index", "hidden", roles)[:size]]
+        return Features(ConstantBasis(), covariates, self.left[:0], self.right[:0], block, roles)
 
     @property
     def covariate_part(self) -> slice:
@@ -165,7 +163,7 @@ class Features:
 
     def __call__(self, rows: Rows) -> Array:
         out = np.empty((len(self.block), len(rows)))
-        out[: self.dose_count] = self.doses(rows.dose)
+        self.doses(rows.dose, out[: self.dose_count])
         covariates = self.covariates(rows, out[self.covariate_part])
         products = out[self.covariate_part.stop :]
         np.take(covariates, self.left, axis=0, out=products, mode="clip")
@@ -174,12 +172,13 @@ class Features:
             products[start:end] *= out[self.right[start]]
         return out
 
-    def profile(self, coef: Array, doses: Array) -> tuple[Array, Array]:
-        """The fit at fixed dose functions, as an intercept and a slope on the covariates'."""
-        slopes = np.zeros((self.dose_count, len(self.covariates.means)))
+    def slopes(self, coef: Array) -> Array:
+        """The coefficients on the covariates' features, with a line for each function of the dose,
+        up to the last that multiplies any."""
+        slopes = np.zeros((self.right.max(initial=0) + 1, len(self.covariates.means)))
         slopes[0] = coef[self.covariate_part]
-        np.add.at(slopes, (self.right, self.left), coef[self.covariate_part.stop :])
-        return coef[: self.dose_count] @ doses, doses.T @ slopes
+        slopes[self.right, self.left] = coef[self.covariate_part.stop :]
+        return slopes
 
     def averaged(self, doses: Array, share: Array, covariates: Array) -> Array:
         """Features summed over rows with weights `share`, which has a line for each dose."""

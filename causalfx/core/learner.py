@@ -11,17 +11,20 @@ from causalfx.core import ridge
 from causalfx.core.features import Features
 from causalfx.core.links import Link, Logit
 from causalfx.core.ridge import Moments, Prior
+from causalfx.core.screening import z_excess, z_statistics
 from causalfx.rows import Array, Rows, Sample, scramble
 
 NEWTON_STEPS = 12
 FOLD_STREAM = 1
 outcome_of = attrgetter("outcome")
-# Block roles. A product with the dose competes with the curve itself, so it must earn its place.
-THRIFT = {"curve": 1.5, "detail": 1.5, "product": 1.5, "index curve": 1.5}
-CURVE_THRIFT = THRIFT | {"modifier": 3.0, "index modifier": 3.0}
-# The least signal that the cautious prior allows a block, in units of one row's noise. It is
-# greatest along the treatment's prediction, where covariates and dose are hardest to tell apart.
-CAUTION = {"line": 40.0, "index": 40.0, "index curve": 40.0, "index modifier": 40.0}
+# What a block in each role is charged for the freedom that it uses. A hidden feature only serves
+# to build others. A product with the dose competes with a curve, so there it must earn its place,
+# unless it lies along the treatment's prediction, where leaving it out would bias the curve.
+THRIFT = {"curve": 1.5, "detail": 1.5, "product": 1.5, "index curve": 1.5, "hidden": np.inf}
+CURVE_THRIFT = THRIFT | {"modifier": 3.0}
+# The least signal that the cautious prior allows a block, in units of one row's noise at 1,000
+# rows. It is greatest where the covariates and the dose are hardest to tell apart.
+CAUTION = {"index curve": 30, "bend": 5, "modifier": 5, "wiggle": 4, "hidden": 0}
 LEAST_CAUTION = 10.0
 
 
@@ -46,10 +49,13 @@ class Spread:
     limits: Array
 
     @staticmethod
-    def fit(values: Array, residuals: Array, weight: Array, features: Features) -> "Spread":
-        """Fitted to absolute residuals, on which heavy tails have less hold than on squares."""
+    def fit(values: Array, residuals: Array, weight: Array, features: Features) -> "Spread | None":
+        """None if the noise is even. Absolute residuals resist heavy tails better than squares."""
         columns = _stiff_columns(features, ["linear", "curve"])[:200]
         values, size = values[columns], np.abs(residuals) / (np.abs(residuals).mean() + 1e-300)
+        z = z_statistics(values[1:], (weight * (size - np.average(size, weights=weight)))[None])
+        if z.max(initial=0) < 3.2 and z_excess(z) < 2.5:
+            return None
         block = np.unique(features.block[columns], return_inverse=True)[1]
         score, prior = np.zeros(len(size)), None
         moments = Moments.of(values, size, weight, weight.sum())
@@ -62,7 +68,8 @@ class Spread:
             coef = ridge.solve(moments.gram, moments.cross, prior.ratio)
             score = coef @ values
         coef[0] -= np.median(score)
-        return Spread(columns, coef, np.quantile(score - np.median(score), [0.02, 0.98]))
+        limits = np.quantile(score - np.median(score), [0.02, 0.98])
+        return Spread(columns, coef, limits) if np.ptp(limits) > np.log(1.5) else None
 
     def precision(self, values: Array) -> Array:
         return np.exp(-2 * np.clip(self.coef @ values[self.columns], *self.limits))
@@ -107,7 +114,9 @@ class Ridge:
             rows = rows[np.argsort(fold, kind="stable")]
         values, ends = self.features(rows), np.cumsum(np.bincount(fold, minlength=folds))
         parts = map(slice, np.r_[0, ends], ends)
-        return tuple(self.measure(rows[part], values[:, part]) for part in parts)
+        target, weight = self.working(rows, values)
+        worth = self.worth * rows.weight
+        return tuple(Moments.of(values[:, p], target[p], weight[p], worth[p].sum()) for p in parts)
 
     def refit(self, moments: Moments, steps: int = 20) -> "Ridge":
         noise = 1.0 if isinstance(self.link, Logit) else None
@@ -119,9 +128,21 @@ class Ridge:
 
     def cautious_ratio(self) -> Array:
         """A prior under which no block is ruled out. Intervals are sized under it."""
-        least = [CAUTION.get(role, LEAST_CAUTION) for role in self.features.roles.tolist()]
-        unit = ridge.unit_ratio(self.moments.gram, self.features.block)
-        return np.maximum(2 * self.prior.ratio, least * unit)
+        roles, unit = self.features.roles, ridge.unit_ratio(self.moments.gram, self.features.block)
+        signal = self.prior.ratio / unit
+        least = np.array([CAUTION.get(role, LEAST_CAUTION) for role in roles.tolist()], float)
+        # What the rows cannot tell apart stays in doubt however many of them there are.
+        least *= max(self.moments.count / 1000, 1) ** np.where(roles == "wiggle", 0.5, 1)
+        # Whatever is credited to the dose may be due to its prediction, and the other way round.
+        least[np.isin(roles, ["line", "index", "curved index"])] = (
+            self.moments.square / self.prior.noise
+        )
+        for role, rivals in (
+            ("index curve", ["bend", "wiggle"]),
+            ("bend", ["index curve", "curve"]),
+        ):
+            least[roles == role] += signal[np.isin(roles, rivals)].max(initial=0)
+        return unit * np.clip(np.maximum(2 * signal, least), None, ridge.FREE)
 
     def repenalised(self) -> Iterator["Ridge"]:
         """The same model with the covariates' penalty ten times stronger, as it is, and weaker."""
@@ -169,10 +190,10 @@ def fit_ridge(
     if link.linear:
         residuals = observed - model.mean(model.coef @ values)
         spread = Spread.fit(values, residuals, pilot.weight * model.worth, features)
-        if np.ptp(spread.limits) > np.log(1.5):
-            model = replace(model, spread=spread)
+        model = replace(model, spread=spread)
     if sample.small and folds == 1:
-        return model.refit(model.measure(pilot, values))
+        current = link.linear and model.spread is None
+        return model.refit(model.moments if current else model.measure(pilot, values))
     by_fold = sample.total(partial(model.measure_folds, folds, sample.seed))
     return replace(model.refit(sum(by_fold[1:], by_fold[0])), folds=by_fold)
 

@@ -20,7 +20,7 @@ class Overlap:
     unsupported: Array  # the share of rows whose like hardly ever get it
     rows: Array  # that got it, or nearly
     effective_rows: Array  # what those are worth once weighted to resemble everyone
-    contrast: Array  # for each covariate, how the unsupported rows differ from the whole sample
+    contrast: Array  # for each covariate, how the unsupported rows differ from the rest
     weights: Array  # for each row, what balances the covariates
 
 
@@ -43,9 +43,10 @@ def _overlap(
 ) -> Overlap:
     weight, scale = sample.pilot.weight, count / len(sample.pilot)
     lacking = unsupported * (weight * tilt)
-    contrast = lacking @ standardised_covariates(sample).T / (lacking.sum(1)[:, None] + 1e-300)
-    effective = [effective_units((weights * weight)[own]) if own.any() else 0 for own in near]
     share = lacking.sum(1) / np.sum(weight * tilt)
+    means = lacking @ standardised_covariates(sample).T / (lacking.sum(1)[:, None] + 1e-300)
+    contrast = means / np.maximum(1 - share, 0.01)[:, None]
+    effective = [effective_units((weights * weight)[own]) if own.any() else 0 for own in near]
     return Overlap(share, scale * near.sum(1), scale * np.array(effective), contrast, weights)
 
 

@@ -51,12 +51,12 @@ class RidgePredictor:
         features = self.model.features
         coefs = self.coefs if held_out else self.model.coef[None]
         fold, count = fold_of(rows, len(coefs), self.seed), features.dose_count
-        parts = [features.profile(coef, np.eye(count)) for coef in coefs]
-        slopes = (
-            np.vstack([slope for _, slope in parts]) @ covariates[: len(features.covariates.means)]
-        )
-        own = slopes.reshape(len(coefs), count, -1)[fold, :, np.arange(len(rows))]
-        own += np.array([intercept for intercept, _ in parts])[fold]
+        slopes = np.array([features.slopes(coef) for coef in coefs])
+        each = np.concatenate(slopes) @ covariates[: len(features.covariates.means)]
+        own = coefs[:, :count][fold]
+        own[:, : slopes.shape[1]] += each.reshape(*slopes.shape[:2], -1)[
+            fold, :, np.arange(len(fold))
+        ]
         if doses is None:
             return self.model.mean(np.einsum("ij,ji->i", own, features.doses(rows.dose)))[None]
         return self.model.mean(features.doses(doses).T @ own.T)

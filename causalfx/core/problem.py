@@ -11,7 +11,7 @@ from causalfx.core.dose_basis import ArmBasis, CurveBasis
 from causalfx.core.features import Features
 from causalfx.core.links import LINKS, Identity, Link
 from causalfx.core.predictors import Predictor, RidgePredictor, fit_outcome
-from causalfx.core.scores import Scorer, dose_of
+from causalfx.core.scores import Scorer, tame_dose
 from causalfx.core.screening import choose_features
 from causalfx.rows import Array, Rows, Sample
 
@@ -53,7 +53,9 @@ class Problem:
 
     @cached_property
     def dose_model(self) -> Predictor:
-        return RidgePredictor.fit(self.sample, self.features.for_treatment(), Identity(), dose_of)
+        return RidgePredictor.fit(
+            self.sample, self.features.for_treatment(), Identity(), tame_dose(self.sample)
+        )
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -5,10 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from causalfx.errors import DataError
 from causalfx.rows import Array
 
 FREE = 1e9  # a block this many times the noise of one coefficient is as good as unpenalised
 FAINT = 1e-2  # and one this faint is as good as absent
+
+
+def gram(features: Array, weight: Array) -> Array:
+    """Weighted sums of products, as one symmetric update."""
+    if len(weight) and np.all(weight == weight[0]):
+        return weight[0] * (features @ features.T)
+    scaled = features * np.sqrt(weight)
+    return scaled @ scaled.T
 
 
 @dataclass(frozen=True)
@@ -23,13 +32,8 @@ class Moments:
     @staticmethod
     def of(features: Array, target: Array, weight: Array, count: float) -> "Moments":
         """`features` has a line for each feature and a column for each row."""
-        if np.all(weight == weight[:1]):
-            scale = weight[0] if len(weight) else 0.0
-        else:
-            root, scale = np.sqrt(weight), 1.0
-            features, target = features * root, target * root
-        gram = features @ features.T
-        return Moments(scale * gram, scale * (features @ target), scale * target @ target, count)
+        weighted = weight * target
+        return Moments(gram(features, weight), features @ weighted, target @ weighted, count)
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
@@ -51,13 +55,19 @@ def _factor(gram: Array, ratio: Array) -> tuple[Array, Array]:
     inner = gram * root
     inner *= root[:, None]
     inner.flat[:: len(root) + 1] += 1
-    return linalg.cholesky(inner.T, lower=True, overwrite_a=True, check_finite=False), root
+    factor, failed = linalg.lapack.dpotrf(inner.T, lower=1, overwrite_a=1)
+    if failed:
+        raise DataError(
+            "The fit lost its precision, since values differ by too many orders of magnitude. "
+            "Look for codes for missing values, or take logarithms of the most skewed columns."
+        )
+    return factor, root
 
 
 def solve(gram: Array, cross: Array, ratio: Array) -> Array:
     """The ridge coefficients, for one target or for a column each of several."""
     factor, root = _factor(gram, ratio)
-    return (root * linalg.cho_solve((factor, True), (root * cross.T).T, check_finite=False).T).T
+    return (root * linalg.lapack.dpotrs(factor, (root * cross.T).T, lower=1)[0].T).T
 
 
 def inverse_root(gram: Array, ratio: Array) -> Array:
@@ -87,7 +97,8 @@ def tune(
     """
     unit = unit_ratio(moments.gram, block)
     ratio = unit * 0.1 * moments.count if start is None else start.ratio
-    ratio = np.where(block == 0, FREE * unit, np.clip(ratio, FAINT * unit, FREE * unit))
+    least, most = np.where(block == 0, FREE, FAINT) * unit, FREE * unit
+    ratio = np.minimum(np.maximum(ratio / np.where(np.isinf(thrift), np.inf, 1), least), most)
     for _ in range(steps):
         root = inverse_root(moments.gram, ratio)
         coef = root.T @ (root @ moments.cross)
@@ -95,7 +106,7 @@ def tune(
         unexplained = max(moments.square - coef @ moments.cross, 1e-12 * moments.square, 1e-300)
         variance = noise or unexplained / max(moments.count - np.sum(block == 0), 1)
         better = np.bincount(block, coef**2)[block] / np.maximum(used, 1e-9) / variance / thrift
-        better = np.where(block == 0, ratio, np.clip(better, FAINT * unit, FREE * unit))
+        better = np.minimum(np.maximum(better, least), most)
         change = np.abs(np.log(better / ratio)) * np.minimum(used, 1)
         ratio = better
         if change.max() < 0.1:

@@ -8,12 +8,15 @@ from scipy import sparse
 from causalfx.rows import Array, Rows
 
 
+def _membership(labels: Array) -> tuple[Array, sparse.csc_array]:
+    distinct, which = np.unique(labels, return_inverse=True)
+    entries = np.ones(len(which)), which, np.arange(len(which) + 1)
+    return distinct, sparse.csc_array(entries, (len(distinct), len(which)))
+
+
 def sum_by(labels: Array, values: Array) -> tuple[Array, Array]:
     """The distinct labels, and the sum of the lines of `values` that bear each."""
-    distinct, which = np.unique(labels, return_inverse=True)
-    members = sparse.csc_array(
-        (np.ones(len(which)), which, np.arange(len(which) + 1)), (len(distinct), len(which))
-    )
+    distinct, members = _membership(labels)
     return distinct, members @ values
 
 
@@ -67,24 +70,34 @@ class Scores:
     @staticmethod
     def of(
         clusters: Array | None,
+        features: Array,
         response: Array,
-        whitened: Array,
+        whiten: Array,
         weight: Array,
         residual: Array,
         direct: Array,
     ) -> "Scores":
-        """Every matrix has a column for each row.
+        """`features` and `direct` have a column for each row.
 
-        `response` is how the estimates move with a row's weighted outcome, the squares of
-        `whitened` add up to its leverage per unit of weight, and `direct` is any other influence.
+        `response` maps a row's weighted features to its pull on the estimates, and `whiten` to
+        numbers whose squares add up to its leverage. `direct` is any other influence, on the
+        leading estimates.
         """
         if clusters is None:
-            leverage = weight * np.einsum("ij,ij->j", whitened, whitened)
-            influence = response * (weight * residual * _inflation(leverage, 0.5)) + direct
+            leverage = weight * np.sum((whiten @ features) ** 2, axis=0)
+            influence = response @ features
+            influence *= weight * residual * _inflation(leverage)
+            influence[: len(direct)] += direct
             return Scores(influence @ influence.T, len(response))
-        parts = np.vstack([np.ones(len(weight)), residual, response, whitened]) * weight
-        both = np.vstack([response * (weight * residual) + direct, parts])
-        return Scores(UnitSums.of(clusters, both.T), len(response))
+        distinct, members = _membership(clusters)
+        pulls, totals = members.multiply(weight * residual), members.multiply(weight)
+        lines = np.ascontiguousarray(features.T)
+        influence = pulls @ lines @ response.T
+        influence[:, : len(direct)] += members @ direct.T
+        sums = [influence, totals.sum(1)[:, None], pulls.sum(1)[:, None]]
+        if len(whiten):
+            sums.append(totals @ lines @ np.vstack([response, whiten]).T)
+        return Scores(UnitSums(((distinct, np.hstack(sums)),)), len(response))
 
     def __add__(self, other: "Scores") -> "Scores":
         return Scores(self.sums + other.sums, self.size)  # type: ignore[operator]
@@ -96,24 +109,20 @@ class Scores:
         clusters, sums = self.sums.merged()
         edges = np.cumsum([self.size, 1, 1, self.size])
         influence, weight, residual, response, whitened = np.split(sums, edges, axis=1)
-        leverage = np.sum(whitened**2, axis=1, keepdims=True) / weight
-        influence = influence + response * residual / weight * (
-            _inflation(leverage, CLUSTER_POWER) - 1
-        )
+        if whitened.size:
+            leverage = np.sum(whitened**2, axis=1, keepdims=True) / weight
+            influence += response * residual / weight * (_inflation(leverage) - 1)
         influence *= np.sqrt(len(clusters) / (len(clusters) - 1))
         df = max(effective_units(weight[:, 0]) - 2, 2)
         return Noise(influence.T @ influence, df, (clusters, influence))
 
 
-CLUSTER_POWER = 0.5
-
-
 def noise_of(influence: Array, rows: Rows, clustered: bool) -> Noise:
     """The covariance of sums of `influence`, which has a column for each row and no leverage."""
-    clusters, none = rows.unit if clustered else None, np.zeros((1, len(rows)))
-    scores = Scores.of(clusters, 0 * influence, none, rows.weight, none[0], influence)
+    clusters, none = rows.unit if clustered else None, np.zeros((len(influence), 0))
+    scores = Scores.of(clusters, influence[:0], none, none[:0], rows.weight, rows.weight, influence)
     return scores.noise(effective_units(rows.weight) - 1)
 
 
-def _inflation(leverage: Array, power: float) -> Array:
-    return np.maximum(1 - leverage, 0.01) ** -power
+def _inflation(leverage: Array) -> Array:
+    return np.maximum(1 - leverage, 0.01) ** -0.5

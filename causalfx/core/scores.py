@@ -1,5 +1,6 @@
 """Doubly robust scores: for the mean under each arm, for a slope, or for the outcome itself."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -21,8 +22,12 @@ def _in_arm(arm: int, rows: Rows) -> Array:
     return 1.0 * (rows.dose[:, 0] == arm)
 
 
-def dose_of(rows: Rows) -> Array:
-    return rows.dose[:, 0]
+def _clipped_dose(limits: Array, rows: Rows) -> Array:
+    return np.clip(rows.dose[:, 0], *limits)
+
+
+def tame_dose(sample: Sample) -> Callable[[Rows], Array]:
+    return partial(_clipped_dose, sample.layout.dose_limits[0])
 
 
 @dataclass(frozen=True)
@@ -72,16 +77,16 @@ class Scorer:
         sample: Sample, learner: Any, classifier: Any, target: str, steps: Steps | None = None
     ) -> "Scorer":
         pilot = sample.pilot
-        features = choose_features(sample, _basis(pilot, sample.layout.arms), steps)
+        features = choose_features(sample, _basis(sample), steps)
         sloped = isinstance(features.doses, LineBasis)
         link = Identity() if sloped else LINKS[sample.layout.outcome_kind]
         outcome = fit_outcome(sample, features, link, learner)
         plain, arms = features.for_treatment(), sample.layout.arms
         treatment: list[Predictor] = []
         if sloped:
-            treatment = [RidgePredictor.fit(sample, plain, Identity(), dose_of)]
+            treatment = [RidgePredictor.fit(sample, plain, Identity(), tame_dose(sample))]
         elif classifier is not None:
-            treatment = [OutsidePredictor.fit(sample, classifier, dose_of, dosed=False)]
+            treatment = [OutsidePredictor.fit(sample, classifier, partial(_in_arm, 1), dosed=False)]
         elif not pilot.propensity.size:
             modelled = range(arms == 2, arms)
             treatment = [
@@ -147,6 +152,8 @@ class Scorer:
             slope = np.diff(means, axis=0) / np.ptp(self.probes)
             surprise = rows.dose.T - _predict(self.treatment[0], covariates, rows, None, held_out)
             residual = rows.outcome - _predict(self.outcome, covariates, rows, None, held_out)[0]
+            # A wild dose would decide the slope alone, so it is given no say.
+            surprise *= np.clip(rows.dose.T, *self.features.doses.limits) == rows.dose.T
             unit = self.features.doses.scale**2
             score, mass = surprise * (surprise * slope + residual) / unit, surprise[0] ** 2 / unit
             return Scored(score, mass, 0 * ones, slope, residual, surprise, precision)
@@ -190,7 +197,11 @@ def _predict(model: Any, covariates: Any, rows: Rows, doses: Array | None, held_
     return model.predict(rows, doses, held_out)
 
 
-def _basis(pilot: Rows, arms: int) -> DoseBasis:
-    if arms:
-        return ArmBasis(arms)
-    return LineBasis(pilot.dose.mean(), pilot.dose.std()) if pilot.dose.size else ConstantBasis()
+def _basis(sample: Sample) -> DoseBasis:
+    if sample.layout.arms:
+        return ArmBasis(sample.layout.arms)
+    if not sample.pilot.dose.size:
+        return ConstantBasis()
+    dose, limits = tame_dose(sample)(sample.pilot), sample.layout.dose_limits[0]
+    # Both probes must lie within the limits, where the basis is straight.
+    return LineBasis(dose.mean(), min(dose.std(), limits[1] - dose.mean()), limits)

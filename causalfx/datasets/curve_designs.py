@@ -1,7 +1,7 @@
 """Designs with a known dose-response curve. Each draws one `World` of n rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ def _additive(
 
 def _modified(world: World, modifier: Array) -> World:
     """Let the slope vary with a function of the covariates that averages zero."""
-    return World(**vars(world) | {"mean": lambda a: world.mean(a) + a * modifier})
+    return replace(world, mean=lambda a: world.mean(a) + a * modifier)
 
 
 def kim_wang(n: int, rng: Generator) -> World:
@@ -102,7 +102,7 @@ def wiggly(n: int, rng: Generator) -> World:
         rest,
         1.8,
     )
-    return World(**vars(world) | {"noise": lambda a: 0.5 + expit(2 * a)})
+    return replace(world, noise=lambda a: 0.5 + expit(2 * a))
 
 
 def no_effect(n: int, rng: Generator) -> World:

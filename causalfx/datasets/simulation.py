@@ -130,7 +130,9 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
 
     Examples
     --------
-    >>> semi_real("wt82_71 ~ treat(smkintensity82_71) + age", load("nhefs")).data.shape
+    >>> from causalfx import datasets
+    >>> formula = "wt82_71 ~ treat(smkintensity82_71) + age"
+    >>> datasets.semi_real(formula, datasets.load("nhefs")).data.shape
     (1566, 3)
     """
     rng = _generator(overlap, seed)
@@ -156,7 +158,7 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
         expected = problem.dose_model.predict(rows, held_out=False)[0]
         drawn = expected + rng.permutation(rows.dose[:, 0] - expected)
         dose = np.clip(_with_overlap(drawn, expected, overlap, rng), treatment.low, treatment.high)
-        grid = np.linspace(*np.quantile(dose, [0.05, 0.95]), 41)
+        grid = np.linspace(np.quantile(dose, 0.05), np.quantile(dose, 0.95), 41)
         truth = pd.Series(
             surface.predict(rows, grid[:, None], False).mean(1), pd.Index(grid, name=treatment.name)
         )
@@ -168,7 +170,6 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
         "continuous": lambda: mean + rng.choice([-1, 1], len(mean)) * residual,
     }
     table[treatment.name] = treatment.show(dose)
-    table[getattr(outcome, "column", None) or outcome.variables[0].column] = draw[
-        design.sample.layout.outcome_kind
-    ]()  # type: ignore[union-attr]
+    column = outcome.variables[0].column if isinstance(outcome, Columns) else about.outcome
+    table[column] = draw[design.sample.layout.outcome_kind]()
     return Simulation(table, formula, truth)

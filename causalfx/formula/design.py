@@ -302,11 +302,13 @@ def _layout(
         notes += wild_note(term, extremes, limits[-1]) if getattr(part, "width", 1) == 1 else []
     extremes = _extremes(encoder.outcome, pilot.outcome, survey)
     notes += wild_note(roles.parsed.outcome.label, extremes, tame_limits(pilot.outcome, *extremes))
-    dose_limits = []
+    dose_limits, wild_doses = [], []
     for treatment in (each for each in treatments if not each.levels):
         tame = (treatment.low, treatment.high)
         variable = Variable(treatment.name)
-        notes += wild_note(treatment.name, (survey.low[variable], survey.high[variable]), tame)
+        note = wild_note(treatment.name, (survey.low[variable], survey.high[variable]), tame)
+        notes += note
+        wild_doses.append(bool(note))
         scaled = treatment.to_core(np.r_[np.clip(treatment.observed, *tame), tame])
         dose_limits.append((scaled.min(), scaled.max()))
     layout = Layout(
@@ -316,6 +318,7 @@ def _layout(
         limits=np.reshape(limits, (-1, 2)),
         wild=np.array(wild, dtype=bool),
         dose_limits=np.reshape(dose_limits, (-1, 2)),
+        wild_doses=tuple(wild_doses),
         clustered=roles.cluster is not None,
     )
     return layout, notes

@@ -6,7 +6,7 @@ from causalfx.errors import DataError, listing
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.factors import Variable
 from causalfx.formula.roles import Roles
-from causalfx.formula.survey import FEW_VALUES, TEXT_KINDS, Reader, Survey
+from causalfx.formula.survey import FEW_VALUES, Reader, Survey
 from causalfx.formula.terms import Columns
 from causalfx.formula.text_checks import check_labels, check_spellings
 from causalfx.formula.treatment import Treatment
@@ -22,6 +22,9 @@ LARGEST = 1e100
 
 
 def check_kinds(roles: Roles, kinds: dict[str, str]) -> None:
+    for role, variable in (("weights", roles.weights), ("propensity", roles.propensity)):
+        if isinstance(variable, Variable) and kinds[variable.column] not in ("number", "flag"):
+            raise DataError(f"{role}={variable.column!r} must hold numbers. Use pd.to_numeric.")
     for factor in (roles.parsed.outcome, *roles.parsed.treatments):
         column = factor.columns[0]
         if factor.bare and kinds[column] == "date" and not factor.variables[0].as_levels:
@@ -53,7 +56,7 @@ def check_survey(roles: Roles, reader: Reader, survey: Survey, missing: str) -> 
                 f"{variable.column} runs from {low:g} to {high:g}, which is beyond reliable "
                 "arithmetic. Rescale it, or replace a code for missing with NaN."
             )
-    _check_weights(roles, reader, survey)
+    _check_weights(roles, survey)
     _check_variation(roles, reader, survey)
 
 
@@ -73,13 +76,7 @@ def check_clusters(clusters: int, name: str) -> None:
         )
 
 
-def _check_weights(roles: Roles, reader: Reader, survey: Survey) -> None:
-    for role, variable in (("weights", roles.weights), ("propensity", roles.propensity)):
-        if isinstance(variable, Variable) and reader.kinds[variable.column] in (
-            *TEXT_KINDS,
-            "date",
-        ):
-            raise DataError(f"{role}={variable.column!r} must hold numbers. Use pd.to_numeric.")
+def _check_weights(roles: Roles, survey: Survey) -> None:
     if roles.weights and survey.low[roles.weights] < 0:
         raise DataError(
             f"{roles.weights.column} has negative weights, down to {survey.low[roles.weights]:g}. "
@@ -103,9 +100,10 @@ def _check_variation(roles: Roles, reader: Reader, survey: Survey) -> None:
         if len(factor.variables) == 1 and len(counts) == 1:
             role = "outcome" if factor is outcome else "treatment"
             raise DataError(
-                f"The {role} {factor.columns[0]} is constant: it is {next(iter(counts))!r} in every "
-                f"complete row, so there is nothing to compare{' and any other arm is empty' * factor.treated}"
-                f". Check the column, and any filter or missing values ({survey.reasons or 'none'})."
+                f"The {role} {factor.columns[0]} is constant: it is {next(iter(counts))!r} in "
+                f"every complete row{', and any other arm is empty' * factor.treated}, so there is "
+                "nothing to compare. Check the column, any filter, and missing values "
+                f"({survey.reasons or 'none'})."
             )
     labels = survey.counts[outcome.variables[0]]
     if outcome.bare and reader.labelled(outcome.variables[0]) and len(labels) > 2:
@@ -116,8 +114,8 @@ def _check_variation(roles: Roles, reader: Reader, survey: Survey) -> None:
         )
     if roles.by and not 1 < len(survey.counts[roles.by]) <= MOST_BY_LEVELS:
         raise DataError(
-            f"by={roles.by.column!r} has {len(survey.counts[roles.by]):,} levels, and it needs from "
-            f"2 to {MOST_BY_LEVELS}. Group a numeric column first, for instance with pd.qcut."
+            f"by={roles.by.column!r} has {len(survey.counts[roles.by]):,} levels, and it needs "
+            f"from 2 to {MOST_BY_LEVELS}. Group a numeric column first, for instance with pd.qcut."
         )
 
 

@@ -20,6 +20,8 @@ def _natural_spline(values: Any, df: int, _state: Any = None) -> Any:
 
 FUNCTIONS = {"sqrt": np.sqrt, "abs": np.abs, "log1p": np.log1p, "ln": np.log, "ns": _natural_spline}
 KNOWN_NAMES = {*TRANSFORMS, *FUNCTIONS, "treat", "round", "float", "int", "str", "bool", "range"}
+BASES = ("bs", "cr", "cs", "cc", "ns", "poly", "hashed")
+MOST_BASIS_COLUMNS = 100
 R_SPELLINGS = {
     "ifelse": "np.where(condition, a, b)",
     "pmin": "np.minimum(a, b)",
@@ -148,6 +150,16 @@ def _treatment_arguments(call: Any) -> tuple[ast.expr, Any]:
         raise FormulaError('Put the control in quotes: treat(w, control="placebo").') from None
 
 
+def _check_basis_size(name: str, call: ast.Call) -> None:
+    sizes = [k.value for k in call.keywords if k.arg in ("df", "degree", "levels")] + call.args[1:2]
+    for size in (getattr(node, "value", None) for node in sizes):
+        if isinstance(size, int) and size > MOST_BASIS_COLUMNS:
+            raise FormulaError(
+                f"{name}() would make {size:,} columns, and the limit is {MOST_BASIS_COLUMNS}. Ask "
+                "for fewer, or give the bare column, which the default method smooths."
+            )
+
+
 class _Aliaser(ast.NodeTransformer):
     """Replaces columns by their aliases, and refuses what would be silently misread."""
 
@@ -186,6 +198,8 @@ class _Aliaser(ast.NodeTransformer):
                 f"Formulas have no function {name}(). "
                 + (remedy or f"NumPy's are np.{name}() and so on. {suggestion(name, KNOWN_NAMES)}")
             )
+        if name in BASES:
+            _check_basis_size(name, node)
         node.args = [self.visit(argument) for argument in node.args]
         if name == "C" and node.args and getattr(node.args[0], "id", None) in self.found:
             # No result depends on how levels are coded, so any contrast can be ignored.

@@ -149,7 +149,8 @@ def _expand(
     except (FormulaicError, AttributeError, KeyError, TypeError):
         raise FormulaError(
             f"Cannot read the formula {formula!r}. Look for a stray operator, number or bracket. "
-            "Arithmetic goes inside I(), and a name with symbols inside backticks."
+            "Arithmetic goes inside I(), and a name with symbols inside backticks. Stata's a#b is "
+            "a:b, and its a##b is a*b."
         ) from None
     if len(terms) > MOST_TERMS + MOST_DOSES:
         raise _too_many_terms()

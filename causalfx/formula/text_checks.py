@@ -15,7 +15,7 @@ _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*[^\W\d]{1,6}")
 
 
 def check_labels(column: str, counts: Counter, rows: int, declared: bool) -> None:
-    """`declared` labels are wrapped in C() or stored as categories, so they may look like numbers."""
+    """`declared` labels are in C() or stored as categories, so they may look like numbers."""
     labels = [label for label in counts if isinstance(label, str)]
     marks = [label for label in labels if label.strip().casefold() in MISSING_MARKS]
     if not declared:
@@ -82,8 +82,9 @@ def _check_not_numbers(column: str, counts: Counter, marks: list[str]) -> None:
         cleaned = f"{name}.astype(str).str.replace('−', '-').str.replace({junk!r}, '', regex=True)"
         cleaned += ".str.replace(',', '.')" * decimal_comma
     caution = " Check that this reads commas and brackets as you mean them." * bool(decorated)
+    examples = _show(strays[:2] + (decorated or numbers))
     raise DataError(
-        f"{column} holds numbers stored as text, such as {_show(strays[:2] + (decorated or numbers))}"
-        f". Convert it with\n\n    {name} = pd.to_numeric({cleaned}, errors='coerce')\n\nwhich "
-        f"marks the rest as missing.{caution} If the values are codes, write C({column})."
+        f"{column} holds numbers stored as text, such as {examples}. Convert it with\n\n"
+        f"    {name} = pd.to_numeric({cleaned}, errors='coerce')\n\n"
+        f"which marks the rest as missing.{caution} If the values are codes, write C({column})."
     )

@@ -37,7 +37,7 @@ class Table:
             excess = max(map(len, lines)) + 2 - WIDTH
             if excess > 0 and self.text_columns:
                 sizes = [max(len(row[i]) for row in self.rows) for i in range(self.text_columns)]
-                widths = [max(size - excess, 20) if size == max(sizes) else None for size in sizes]
+                widths = [max(size - excess, 14) if size == max(sizes) else None for size in sizes]
                 rows = [
                     [
                         textwrap.fill(c, w, break_long_words=False) if w else c

@@ -16,18 +16,9 @@ from causalfx.report import numbers
 from causalfx.report.summary import Notes, Summary, Table
 from causalfx.rows import Array
 
-RESERVED = {
-    "estimate",
-    "std_error",
-    "conf_low",
-    "conf_high",
-    "p_value",
-    "versus",
-    "scale",
-    "n",
-    "note",
-    "mean",
-}
+# The names of the tables' own columns.
+RESERVED = {"estimate", "std_error", "conf_low", "conf_high", "p_value", "versus", "scale", "n"}
+RESERVED |= {"note", "mean", "rows", "effective_rows", "unsupported", "who", "before", "after"}
 POPULATIONS = {
     "all": "everyone",
     "treated": "those who were treated",

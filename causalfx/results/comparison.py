@@ -26,6 +26,8 @@ class Comparison(Reported):
 
     Examples
     --------
+    >>> from causalfx import datasets, dose_response
+    >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
     >>> from causalfx import compare
     >>> compare({"flexible": fit}, at=[0]).table.quantity.tolist()
     ['Mean at dose = 0', 'Average slope']

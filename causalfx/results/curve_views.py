@@ -39,26 +39,15 @@ def summarise(
     if not curve.adjusted:
         title = f"What is the average of {outcome} among those who received each {treatment}?"
         method = curve.label
-        assumes = f"Nothing causal: any common cause of {treatment} and {about.outcome} biases this curve."
-    head = [("Rows", common.rows_words(about), ""), ("Method", method, "")]
-    if by:
-        head.append(("", f"One curve for each {by.column}, averaged over that level's rows.", ""))
+        assumes = f"Nothing causal: any common cause of {treatment} and {about.outcome} biases it."
+    remarks = [f"One curve for each {by.column}, averaged over that level's rows."] if by else []
     if about.extra_dose_terms and not curve.raw_doses:
-        head.append(
-            (
-                "",
-                f"This method's own flexibility already covers {listing(about.extra_dose_terms)}.",
-                "",
-            )
-        )
+        remarks.append(f"This method already covers {listing(about.extra_dose_terms)}.")
     if first.doses.atom is not None and not curve.raw_doses:
-        head.append(
-            (
-                "",
-                f"Many rows have {first.doses.first.name} = {first.doses.atom:g}, so the curve may jump there.",
-                "",
-            )
-        )
+        floor = f"{first.doses.first.name} = {first.doses.atom:g}"
+        remarks.append(f"Many rows have {floor}, so the curve may jump there.")
+    head = [("Rows", common.rows_words(about), ""), ("Method", method, "")]
+    head += [("", remark, "") for remark in remarks]
 
     def keys(source: pd.DataFrame) -> dict[str, Any]:
         names = source.columns[: len(about.treatments) + bool(by)]

@@ -14,14 +14,19 @@ from causalfx.errors import CausalfxError, check_option
 from causalfx.formula.design import Description
 from causalfx.report import check_plots
 from causalfx.report.numbers import label, percent
-from causalfx.report.summary import Notes, Summary, Table
-from causalfx.results.common import Reported, key_name
+from causalfx.report.summary import Summary, Table
+from causalfx.results.common import Reported, key_name, paragraphs
 from causalfx.results.doses import Doses
 from causalfx.results.fitted import Fitted
 from causalfx.results.support import POOR_SHARE, overlap_at, who_lacks
 from causalfx.rows import Array, Sample
 
 SHOWN_COVARIATES = 12
+FORMATS: dict[str, Any] = {
+    **dict.fromkeys(["rows", "effective_rows"], "{:,.0f}".format),
+    **dict.fromkeys(["before", "after"], "{:.2f}".format),
+    "unsupported": percent,
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +47,8 @@ class Diagnostics(Reported):
 
     Examples
     --------
+    >>> from causalfx import datasets, dose_response
+    >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
     >>> fit.diagnostics(at=[0, 1]).overlap.columns[:4].tolist()
     ['dose', 'rows', 'effective_rows', 'unsupported']
     """
@@ -133,55 +140,36 @@ class Diagnostics(Reported):
 
     def summary(self) -> Summary:
         """The three tables, with a line on how to read each."""
-
-        def cells(table: pd.DataFrame, formats: dict[str, Any]) -> list[list[str]]:
-            columns = [map(formats.get(name, label), table[name].tolist()) for name in table]
-            return [list(row) for row in zip(*columns)]
-
-        whole, fixed = "{:,.0f}".format, "{:.2f}".format
-        keys = list(self.overlap.columns[:-4])
-        headers = [*keys, "Rows", "Effective rows", "Implausible for", "Mostly those with"]
-        formats = {"rows": whole, "effective_rows": whole, "unsupported": percent}
-        parts: list[Any] = [
-            Notes(
-                [
-                    (
-                        "Overlap",
-                        "Rows at or near each value, what they are worth once weighted to resemble everyone, and the share of all rows whose like hardly ever get it.",
-                        "",
-                    )
-                ]
-            ),
-            Table(headers, cells(self.overlap, formats)),
+        overlap = (
+            "Rows at or near each value, what they are worth once weighted to resemble everyone, "
+            "and the share of all rows whose like hardly ever get it."
+        )
+        headers = [
+            *self.overlap.columns[:-4],
+            "Rows",
+            "Effective rows",
+            "Implausible for",
+            "Mostly with",
         ]
+        parts: list[Any] = [*paragraphs("Overlap", [overlap]), Table(headers, _cells(self.overlap))]
         if len(self.balance):
+            balance = (
+                f"{self._measure}, before and after weighting by the treatment model. Under 0.10 "
+                "is good. The outcome model adjusts for what is left."
+            )
             keys = [*self.balance.columns[:-3], "Covariate"]
-            parts += [
-                Notes(
-                    [
-                        (
-                            "Balance",
-                            f"{self._measure}, before and after weighting by the treatment model. Under 0.10 is good. The outcome model adjusts for what is left.",
-                            "",
-                        )
-                    ]
-                ),
-                Table(
-                    [*keys, "Before", "After"],
-                    cells(self._worst_balance(), {"before": fixed, "after": fixed}),
-                    len(keys),
-                ),
-            ]
-        items = []
+            table = Table([*keys, "Before", "After"], _cells(self._worst_balance()), len(keys))
+            parts += [*paragraphs("Balance", [balance]), table]
         for *level, r_squared, shift in self.first_stage.itertuples(index=False):
-            words = f"Out of sample, the outcome model explains {r_squared:z.0%} of the variance of {self._about.outcome}"
-            words += f" where {self.first_stage.columns[0]} is {level[0]}." if level else "."
+            where = f" where {self.first_stage.columns[0]} is {level[0]}" if level else ""
+            words = (
+                f"Out of sample, the outcome model explains {r_squared:z.0%} of the variance of "
+                f"{self._about.outcome}{where}."
+            )
             if not np.isnan(shift):
-                words += (
-                    f" Changing its penalty moves the answer by up to {shift:.2f} standard errors."
-                )
-            items.append(("" if items else "Fit", words, ""))
-        return Summary("Can these data answer the question?", [*parts, Notes(items)])
+                words += f" Its penalty moves the answer by up to {shift:.2f} standard errors."
+            parts += paragraphs("Fit", [words])
+        return Summary("Can these data answer the question?", parts)
 
     def plot(self, ax: Any = None, *, kind: str = "overlap") -> Any:
         """Draw the "overlap" or the "balance". Returns the Axes."""
@@ -204,6 +192,11 @@ class Diagnostics(Reported):
         )
         lines = {", ".join(map(str, key)): (part[dose], part["unsupported"]) for key, part in parts}
         return check_plots.overlap(ax, lines, POOR_SHARE, dose)
+
+
+def _cells(table: pd.DataFrame) -> list[list[str]]:
+    columns = [map(FORMATS.get(name, label), table[name].tolist()) for name in table]
+    return [list(row) for row in zip(*columns)]
 
 
 def _overlap_table(about: Description, keys: dict[str, Any], overlap: Overlap) -> pd.DataFrame:

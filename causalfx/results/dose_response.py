@@ -63,6 +63,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> fit.predict([0, 1]).index.tolist()
         [0.0, 1.0]
         """
@@ -86,6 +88,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> band = fit.conf_int(at=[-1, 0, 1], uniform=True)
         >>> bool((band.conf_low <= fit.conf_int(at=[-1, 0, 1]).conf_low).all())
         True
@@ -101,6 +105,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> bool(fit.slope(at=1.5).estimate[0] > fit.slope(at=-1.5).estimate[0])
         True
         """
@@ -119,8 +125,13 @@ class DoseResponse(Reported):
     def average_slope(self, *, level: float = 0.95) -> pd.DataFrame:
         """The slope, averaged over the observed doses above any jump at the lowest one.
 
+        It comes from a fit that is smoothed less than the curve, since an average cancels noise
+        but not shrinkage.
+
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> bool(fit.average_slope().p_value[0] < 0.05)
         True
         """
@@ -144,6 +155,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> fit.contrast(1, versus=0)[["dose", "versus", "scale"]].values.tolist()
         [[1.0, 0.0, 'difference']]
         """
@@ -178,6 +191,7 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
         >>> nhefs = datasets.load("nhefs")
         >>> by_sex = dose_response("wt82_71 ~ treat(qsmk) + age", nhefs, by="sex")
         >>> by_sex.differences()[["qsmk", "sex", "versus"]].values.tolist()
@@ -207,6 +221,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> fit.optimum().note[0]
         'the best dose may be higher than the data can show'
         """
@@ -227,6 +243,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> fit.threshold(100).note[0][:19]
         'not reached between'
         """
@@ -243,6 +261,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> fit.tests().index.tolist()
         ['flat', 'linear']
         """
@@ -253,6 +273,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> list(fit.diagnostics().balance)
         ['covariate', 'before', 'after']
         """
@@ -268,6 +290,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> bool(0 < fit.sensitivity().table.robustness_value[0] < 1)
         True
         """
@@ -278,6 +302,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> round(float(fit.stages().candidates.weight.sum()), 6)
         1.0
         """
@@ -288,6 +314,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> print(fit.summary().title)
         What would the average of y be if everyone received the same dose?
         """
@@ -306,6 +334,8 @@ class DoseResponse(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, dose_response
+        >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
         >>> fit.plot().get_xlabel()
         'dose'
         """

@@ -68,9 +68,10 @@ class Fitted:
         scores = self.scores(doses, for_test=True)
         return scores if self.curve.link.linear else scores.through(self.curve.link)
 
-    def slopes(self, doses: Array, column: int) -> Estimates:
+    def slopes(self, doses: Array, column: int, for_average: bool = False) -> Estimates:
         below, above, step = self.doses.around(doses, column)
-        return self.family.slopes(self.number, *map(self.doses.to_curve, (below, above)), step)
+        below, above = self.doses.to_curve(below), self.doses.to_curve(above)
+        return self.family.slopes(self.number, below, above, step, for_average)
 
     @cached_property
     def average_slopes(self) -> Estimates:
@@ -79,7 +80,7 @@ class Fitted:
         share = self.doses.weight[rows] / self.doses.weight[rows].sum()
         averages, variances = [], []
         for column in range(nodes.shape[1]):
-            slopes = self.slopes(nodes, column)
+            slopes = self.slopes(nodes, column, for_average=True)
             averages.append(slopes.combine(np.bincount(node, share)[None]))
             influence = share * (slopes.value[node] - averages[-1].value)
             variances.append(np.sum(sum_by(self.doses.unit[rows], influence[:, None])[1] ** 2))

@@ -110,7 +110,7 @@ def summarise(
     sizes = {header: [f"{count[arm]:,}" for count in counts] for arm, header in enumerate(headers)}
     parts.append(
         common.printed_estimates(
-            table, {"Group": names} | sizes, noun, f"{100 * level:g}% interval", 1
+            table, {"Group": names, **sizes}, noun, f"{100 * level:g}% interval", 1
         )
     )
     parts += common.printed_tests(tests) + common.paragraphs("Warning", warnings)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalfx.core.inference import Estimates
-from causalfx.core.scores import Scorer
+from causalfx.core.scores import Scorer, tame_dose
 from causalfx.core.sensitivity import bias_factor, robustness_value, yardsticks
 from causalfx.errors import CausalfxError
 from causalfx.formula.design import Description
@@ -37,6 +37,8 @@ class Sensitivity(Reported):
 
     Examples
     --------
+    >>> from causalfx import datasets, dose_response
+    >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
     >>> fit.sensitivity(1, versus=0).table.quantity[0]
     'the effect of dose 1 against 0'
     """
@@ -80,11 +82,12 @@ class Sensitivity(Reported):
         """The first estimate's result, in plain words."""
         row, places = self.table.iloc[0], numbers.decimals(self.table["std_error"])
         interval = row.robustness_value_interval
+        size = numbers.number(row.estimate, places)
+        names = f"{self._about.treatments[0].name} and {self._about.outcome}"
         return (
-            f"To explain away {row.quantity} ({numbers.number(row.estimate, places)}), an unmeasured "
-            f"confounder would have to account for {numbers.percent(row.robustness_value)} of the "
-            f"variation in both {self._about.treatments[0].name} and {self._about.outcome} that the "
-            "covariates leave unexplained"
+            f"To explain away {row.quantity} ({size}), an unmeasured confounder would have to "
+            f"account for {numbers.percent(row.robustness_value)} of the variation in both {names} "
+            "that the covariates leave unexplained"
         ) + (
             f", and for {numbers.percent(interval)} to make it not significant."
             if interval
@@ -192,5 +195,5 @@ def _slope_scale(fit: Fitted) -> float:
     """A confounder that enters additively biases the slope, by this much at unit strength."""
     problem, rows = fit.problem, fit.problem.sample.pilot
     outcome = rows.outcome - problem.outcome_model.predict(rows)[0]
-    dose = rows.dose[:, 0] - problem.dose_model.predict(rows)[0]
+    dose = tame_dose(problem.sample)(rows) - problem.dose_model.predict(rows)[0]
     return float(np.sqrt((rows.weight @ outcome**2) / (rows.weight @ dose**2)))

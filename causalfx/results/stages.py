@@ -27,6 +27,8 @@ class Stages:
 
     Examples
     --------
+    >>> from causalfx import datasets, dose_response
+    >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
     >>> list(fit.stages().pseudo_outcomes)
     ['dose', 'pseudo_outcome']
     """

@@ -72,6 +72,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> list(tree.conf_int())[:4]
         ['subgroup', 'rule', 'n', 'estimate']
         """
@@ -86,6 +89,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> bool(tree.average_effect().p_value[0] < 0.001)
         True
         """
@@ -96,6 +102,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> tree.differences()[["subgroup", "versus"]].values[0].tolist()
         [2, 1]
         """
@@ -117,6 +126,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> int(tree.assign(trial.data.assign(x4=-2.0)).max()) <= 2
         True
         """
@@ -129,6 +141,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> len(tree.predict(trial.data.head(3)))
         3
         """
@@ -142,6 +157,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> list(tree.predict_interval(trial.data.head(3)))
         ['estimate', 'low', 'high']
         """
@@ -175,6 +193,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> tree.effects("group")["group"].tolist()
         ['a', 'b', 'c', 'd']
         """
@@ -189,6 +210,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> tree.sorted_groups(3).subgroup.tolist()
         ['1', '2', '3', '3 - 1']
         """
@@ -207,6 +231,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> first = tree.scores().query("subgroup == 1 and estimation")
         >>> bool(abs(first.score.mean() - tree.conf_int().estimate[0]) < 1e-9)
         True
@@ -225,6 +252,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> row = tree.quality(trial.data, trial.truth).iloc[0]
         >>> bool(row.v_across > row.v_in)
         True
@@ -249,7 +279,10 @@ class Subgroups(Reported):
 
         Examples
         --------
-        >>> tree.stability(3).iloc[0].tolist()
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
+        >>> tree.stability(3).values[0].tolist()
         ['first split', 'x4', 1.0]
         """
         check_count("repeats", repeats, 1)
@@ -283,6 +316,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> tree.tests().index.tolist()
         ['no_effect', 'constant_effect']
         """
@@ -307,6 +343,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> tree.diagnostics().overlap.unsupported.tolist()
         [0.0, 0.0]
         """
@@ -324,6 +363,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> tree.sensitivity(2).table.quantity.tolist()
         ['the effect in group 2']
         """
@@ -347,6 +389,9 @@ class Subgroups(Reported):
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> print(tree.summary().title)
         For whom does w (1 against 0) change y most?
         """
@@ -356,12 +401,15 @@ class Subgroups(Reported):
         )
 
     def plot(self, ax: Any = None, *, kind: str = "forest", level: float = 0.95) -> Any:
-        """Draw the groups' effects ("forest"), the "tree", or the "spread" of effects in each group.
+        """Draw the groups' effects ("forest"), the "tree", or the "spread" within each group.
 
         Returns the Axes.
 
         Examples
         --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> tree = subgroups(trial.formula, trial.data)
         >>> tree.plot().get_xlabel()
         'Effect of w (1 against 0) on y, with 95% interval'
         """

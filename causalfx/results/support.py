@@ -1,6 +1,7 @@
 """Overlap in words: the warnings that give the number, the consequence and the remedy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,11 @@ def who_lacks(about: Description, contrast: Array, most: int = 3) -> str:
     return listing(w[int(contrast[i] < 0)] + about.covariate_names[i] for i, w in zip(order, words))
 
 
+def _rows_words(about: Description, overlap: Overlap, which: Any, count: float) -> str:
+    share, who = overlap.unsupported[which], who_lacks(about, overlap.contrast[which])
+    return f"{round(share * count):,} rows ({percent(share)})" + f", mostly with {who}," * bool(who)
+
+
 def overlap_at(fit: Fitted, doses: Array, column: int = 0, weigh: bool = True) -> Overlap:
     problem = fit.problem
     if problem.sample.layout.arms:
@@ -49,15 +55,14 @@ def dose_notes(about: Description, fit: Fitted) -> list[str]:
         share, worst = overlap.unsupported, np.argmax(overlap.unsupported)
         if share[worst] <= POOR_SHARE:
             continue
-        who, good = who_lacks(about, overlap.contrast[worst]), doses[share <= POOR_SHARE]
+        good = doses[share <= POOR_SHARE]
         remedy = "Restrict the rows to similar ones, or drop covariates that predict only the dose."
         if len(set(good)) > 1:
             remedy = f"Consider reporting doses from {good.min():.3g} to {good.max():.3g}."
         notes.append(
-            f"{fit.doses.context}Overlap is poor: for {round(share[worst] * fit.count):,} rows "
-            f"({percent(share[worst])}){f', mostly with {who},' if who else ''} rows like them hardly "
-            f"ever have {treatment.name} near {doses[worst]:.3g}. The curve there rests on the "
-            f"outcome model. {remedy}"
+            f"{fit.doses.context}Overlap is poor: {_rows_words(about, overlap, worst, fit.count)} "
+            f"are of a kind that hardly ever has {treatment.name} near {doses[worst]:.3g}. The "
+            f"curve there rests on the outcome model. {remedy}"
         )
     return notes
 
@@ -70,14 +75,12 @@ def arm_notes(
     if not len(poor) or not scorer.treatment:
         return []
     size = count * (scorer.shares[-1] if scorer.target == "treated" else 1)
-    parts = []
-    for arm in poor:
-        who = who_lacks(about, overlap.contrast[arm])
-        parts.append(
-            f"{round(overlap.unsupported[arm] * size):,} rows ({percent(overlap.unsupported[arm])})"
-            f"{f', mostly with {who},' if who else ''} have under a {percent(CLIP * scorer.shares[arm])} "
-            f"chance of {treatment.name} = {label(treatment.levels[arm])}"
-        )
+    parts = [
+        f"{_rows_words(about, overlap, arm, size)} have under a "
+        f"{percent(CLIP * scorer.shares[arm])} chance of {treatment.name} = "
+        f"{label(treatment.levels[arm])}"
+        for arm in poor
+    ]
     return [
         f"{context}Overlap is poor: {'; '.join(parts)}. Their outcomes there rest on the outcome "
         f"model, so the intervals are wide. {_arm_remedy(poor.tolist(), scorer)}"
@@ -87,4 +90,5 @@ def arm_notes(
 def _arm_remedy(poor: Sequence[int], scorer: Scorer) -> str:
     if len(scorer.shares) > 2:
         return "Compare two arms at a time, with target='overlap'."
-    return f"Consider target={'treated' if poor == [1] else 'overlap'!r}, which asks about rows that have a match."
+    target = "treated" if poor == [1] else "overlap"
+    return f"Consider target={target!r}, which asks about rows that have a match."

@@ -42,4 +42,6 @@ def fit(problem: Problem) -> Curve:
     fewest = min(len(np.unique(pilot.unit[pilot.arm == arm])) for arm in range(layout.arms))
     noise = replace(noise, df=min(df.min(), max(fewest - 1, 1)))
     label = "Cross-fitted doubly robust means (the treatment has levels, so nothing is smoothed)"
+    if problem.learner is not None:
+        label += f", on {type(getattr(problem.learner, 'estimator', problem.learner)).__name__}"
     return Curve(_Indicators(layout.arms), means, means, noise, Clipped(layout.outcome_kind), label)

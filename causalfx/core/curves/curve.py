@@ -41,6 +41,7 @@ class Curve:
     notes: tuple[str, ...] = ()
     trace: Trace | None = None
     adjusted: bool = True
+    borrowed: bool = False  # whether the cautious fit is another method's
     raw_doses: bool = False  # whether `basis` takes the user's units, and not the core's
 
     def recentred(self, mean: Callable[[Array], Array], label: str) -> "Curve":
@@ -61,6 +62,7 @@ class Curve:
             bias=padded(self.bias),
             leak=padded(self.leak),
             label=label,
+            borrowed=True,
         )
 
 
@@ -104,17 +106,22 @@ class Family:
         coef, roots = (curve.cautious, self.null_roots) if for_test else (curve.coef, self.roots)
         return Estimates(basis @ coef, basis @ roots[level], curve.noise.df)
 
-    def slopes(self, level: int, below: Array, above: Array, step: Array) -> Estimates:
-        """The derivative of the mean, between close doses that are `step` apart."""
-        curve = self.curves[level]
+    def slopes(
+        self, level: int, below: Array, above: Array, step: Array, for_average: bool = False
+    ) -> Estimates:
+        """The derivative of the mean, between close doses that are `step` apart.
+
+        An average cancels noise but not shrinkage, so it is taken of the cautious fit.
+        """
+        curve, coef, root = self.curves[level], self.curves[level].coef, self.roots[level]
+        if for_average and not curve.borrowed:
+            coef, root = curve.cautious, root[:, : -len(self.curves)]  # the last columns are gaps
         low, high = curve.basis(below), curve.basis(above)
         middle, change = (low + high) / 2, (high - low) / step[:, None]
-        rise, link = change @ curve.coef, curve.link
-        mean = link.mean(middle @ curve.coef)
-        gradient = link.slope(mean)[:, None] * (
-            change + (link.curvature(mean) * rise)[:, None] * middle
-        )
-        return Estimates(link.slope(mean) * rise, gradient @ self.roots[level], curve.noise.df)
+        rise, mean = change @ coef, curve.link.mean(middle @ coef)
+        stretch = curve.link.slope(mean)
+        gradient = change + (curve.link.curvature(mean) * rise)[:, None] * middle
+        return Estimates(stretch * rise, stretch[:, None] * gradient @ root, curve.noise.df)
 
 
 def _covariance(first: Noise, second: Noise) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from causalfx.core.curves import two_stage
 from causalfx.core.curves.curve import Curve
 from causalfx.core.dose_basis import CurveBasis, coefficients, projection
-from causalfx.core.links import Clipped
+from causalfx.core.inference import matrix_root
+from causalfx.core.links import Clipped, Identity
 from causalfx.core.problem import Problem
 from causalfx.rows import Array, Rows
 
@@ -47,6 +48,11 @@ class FirstStage:
         return replace(curve, link=Clipped(problem.sample.layout.outcome_kind))
 
 
+def cross_fitted(problem: Problem) -> str:
+    name = "kernel ridge" if problem.learner is None else type(problem.learner).__name__
+    return f"debiasing cross-fitted {name} by weighted residuals"
+
+
 def capped_weights(problem: Problem, rows: Rows) -> tuple[Array, tuple[str, ...]]:
     """Stabilised weights, none above the square root of the number of rows."""
     weights, cap = problem.density.weights(rows), np.sqrt(len(rows))
@@ -58,12 +64,30 @@ def capped_weights(problem: Problem, rows: Rows) -> tuple[Array, tuple[str, ...]
     return np.minimum(weights, cap), (note,) * bool(np.any(weights > cap))
 
 
+def with_extrapolation(problem: Problem, curve: Curve) -> Curve:
+    """Weights correct nothing where no rows are, nor on scales finer than they are smoothed.
+
+    There the outcome model's error remains, so the curve is at least as uncertain as the
+    built-in model's, and by its gap from that.
+    """
+    model = two_stage.fit(problem, selection=None, link=Identity())
+    own, other = (each.noise.covariance + each.bias for each in (curve, model))
+    root = matrix_root(own + other)
+    inverse = np.linalg.pinv(root)
+    excess, axes = np.linalg.eigh(inverse @ (other - own) @ inverse.T)
+    extra = root @ (axes * np.maximum(excess, 0)) @ (root @ axes).T
+    gap = model.cautious - curve.cautious
+    return replace(curve, bias=curve.bias + extra + np.outer(gap, gap), leak=curve.leak + extra)
+
+
 def doubly_robust(problem: Problem) -> Curve:
     """Kennedy, Ma, McHugh and Small (2017)."""
     first = FirstStage.fit(problem)
     weights, notes = capped_weights(problem, first.rows)
     curve = first.smoothed(problem, weights * first.residual, adjust=False, selection="evidence")
-    return replace(curve, label="Doubly robust, cross-fitted", notes=notes)
+    return with_extrapolation(
+        problem, replace(curve, label=f"Doubly robust, {cross_fitted(problem)}", notes=notes)
+    )
 
 
 def with_learner(problem: Problem, selection: str | None) -> Curve:

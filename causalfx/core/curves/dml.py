@@ -4,7 +4,12 @@ import numpy as np
 from scipy.special import softmax
 
 from causalfx.core.curves.curve import Curve
-from causalfx.core.curves.debiased import FirstStage, capped_weights
+from causalfx.core.curves.debiased import (
+    FirstStage,
+    capped_weights,
+    cross_fitted,
+    with_extrapolation,
+)
 from causalfx.core.dose_basis import coefficients
 from causalfx.core.links import Clipped
 from causalfx.core.problem import Problem
@@ -45,12 +50,13 @@ def fit(problem: Problem) -> Curve:
     own, narrow = terms(bandwidth), terms(bandwidth / np.sqrt(2))
     corrected = 2 * narrow - own  # free of the bias's leading term
     influence = first.project @ (corrected + first.departures * rows.weight / rows.weight.sum())
-    return Curve(
+    curve = Curve(
         problem.basis.exact,
         coefficients(first.project, first.mean + own.sum(1)),
         coefficients(first.project, first.mean + corrected.sum(1)),
         noise_of(influence, rows, problem.sample.layout.clustered),
         Clipped(problem.sample.layout.outcome_kind),
-        f"Double machine learning, cross-fitted, bandwidth {bandwidth:.2f} standard deviations",
+        f"Double machine learning, {cross_fitted(problem)}, bandwidth {bandwidth:.2f} SD",
         notes=notes,
     )
+    return with_extrapolation(problem, curve)

@@ -138,7 +138,11 @@ def _draw(choice: Any, observed: Array, count: int, rng: np.random.Generator) ->
             if choice == "observed"
             else low + (high - low) * places
         )
-    return rng.uniform(*choice, count) if len(choice) == 2 else np.asarray(choice, dtype=float)
+    return (
+        rng.uniform(choice[0], choice[1], count)
+        if len(choice) == 2
+        else np.asarray(choice, dtype=float)
+    )
 
 
 def fit(problem: Problem, settings: Any) -> Curve:

@@ -125,12 +125,12 @@ def _fit(
     fitted = link.mean(design @ coef)
     slope = np.maximum(link.slope(fitted), 1e-10)
     whitened = orthonormal(design * np.sqrt(weight * slope * len(rows))[:, None])
-    response = whitened @ (design @ whitened).T
     extra = len(shape.directions.T)
     scores = Scores.of(
         rows.unit if layout.clustered else None,
-        np.pad(response, ((1, extra), (0, 0))),
-        (design @ whitened).T * (leverage or layout.clustered),
+        design.T,
+        np.pad(whitened @ whitened.T, ((1, extra), (0, 0))),
+        whitened.T[: None if leverage or layout.clustered else 0],
         weight * slope,
         (rows.outcome - fitted) / slope,
         np.pad(shape.directions.T * share, ((1 + len(coef), 0), (0, 0))),
@@ -162,8 +162,9 @@ def ipw(problem: Problem) -> Curve:
     curve = _fit(problem, rows, fixed, weights * rows.weight, False, label)
     note = (
         f"The largest weight is {weights.max():.0f}, against a mean of 1 if all is well, and the "
-        f"weighted rows are worth {effective_units(weights):,.0f} of {len(rows):,}. A few rows decide "
-        "the result. Restrict the rows to where the treatments overlap, or use method='two_stage'."
+        f"weighted rows are worth {effective_units(weights):,.0f} of {len(rows):,}. A few rows "
+        "decide the result. Restrict the rows to where the treatments overlap, or use "
+        "method='two_stage'."
     )
     return replace(curve, notes=(note,) * bool(weights.max() > EXTREME_WEIGHT))
 

@@ -26,7 +26,7 @@ SPLITS = 40
 
 def smoothed_columns(basis: CurveBasis) -> Array:
     """The functions that the second stage shrinks: all but the constant and the jumps."""
-    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump"]))
+    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump", "excess"]))
 
 
 def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[tuple[str, float, Array]]:

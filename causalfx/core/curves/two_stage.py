@@ -9,14 +9,14 @@ import numpy as np
 from causalfx.core import ridge
 from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
-from causalfx.core.dose_basis import coefficients, projection
+from causalfx.core.dose_basis import CurveBasis, coefficients
 from causalfx.core.learner import Ridge, fit_ridge
 from causalfx.core.links import Link
 from causalfx.core.problem import Problem
 from causalfx.core.sandwich import Scores
 from causalfx.rows import Array, Rows
 
-FULL_LEVERAGE_UNITS = 5000  # past this, only the dose gives a unit much leverage
+LEVERAGE_UNITS = 10_000  # past this many, no one unit has leverage worth its cost
 
 
 def fit(
@@ -32,9 +32,10 @@ def fit(
     """
     sample, basis = problem.sample, problem.basis
     model = fit_ridge(sample, problem.features, link or problem.link)
-    coef, candidates = model.coef, {}
+    candidates: dict = {}
+    coef = model.coef
     if selection is not None:
-        coef, candidates = _second_stage(model, selection, sample.seed)
+        coef, candidates = _second_stage(model, basis, selection, sample.seed)
 
     ratio = model.cautious_ratio()
     whiten = ridge.inverse_root(model.moments.gram, ratio)
@@ -43,9 +44,7 @@ def fit(
     anchors = basis.anchors()
     average = _Average.of(model, coef, basis.exact(anchors), sample.pilot)
     response = average.to_coef @ average.jacobian @ whiten.T @ whiten
-    if sample.units > FULL_LEVERAGE_UNITS:
-        doses = whiten.T[: model.features.dose_count]
-        whiten = np.linalg.qr(doses.T)[0].T @ whiten
+    whiten = whiten[: None if sample.units <= LEVERAGE_UNITS else 0]
     measure = _Influence(cautious, average, response, whiten, sample.layout.clustered, known_spread)
     departure, weight, scores = sample.total(measure)
 
@@ -64,20 +63,14 @@ def fit(
 
 def penalty_path(problem: Problem, doses: Array) -> Array:
     """The first stage's mean at `doses`, under a stronger and a weaker penalty."""
-    model, at = (
-        fit_ridge(problem.sample, problem.features, problem.link),
-        problem.basis.exact(doses),
-    )
-    averages = (
-        _Average.of(each, each.coef, at, problem.sample.pilot) for each in model.repenalised()
-    )
-    return np.array([average.pilot_mean for average in averages])
+    model = fit_ridge(problem.sample, problem.features, problem.link)
+    at, pilot = problem.basis.exact(doses), problem.sample.pilot
+    return np.array([_Average.of(m, m.coef, at, pilot).pilot_mean for m in model.repenalised()])
 
 
-def _second_stage(model: Ridge, selection: str, seed: int) -> tuple[Array, dict]:
+def _second_stage(model: Ridge, basis: CurveBasis, selection: str, seed: int) -> tuple[Array, dict]:
     """Free the dose's own coefficients, smooth them, and refit the rest around the result."""
     gram, cross, noise = model.moments.gram, model.moments.cross, model.prior.noise
-    basis = model.features.doses
     own = smoothed_columns(basis)
     rest = np.setdiff1d(np.arange(len(cross)), own)
     shared = gram[np.ix_(rest, own)]
@@ -102,33 +95,41 @@ class _Average:
     """The first stage at the anchor doses, and how its mean over rows becomes a curve."""
 
     model: Ridge
+    at_anchors: Array  # the dose basis
     intercept: Array
-    slopes: Array
+    slopes: Array  # on the covariates' features, for each of the dose's that they multiply
     pilot_mean: Array
     jacobian: Array  # of that mean, by the model's coefficients
-    project: Array  # from values at the anchors to coefficients on the basis
 
     @staticmethod
     def of(model: Ridge, coef: Array, at_anchors: Array, pilot: Rows) -> "_Average":
         features, link = model.features, model.link
         covariates, share = features.covariates(pilot), pilot.weight / pilot.weight.sum()
-        intercept, slopes = features.profile(coef, at_anchors.T)
-        means = model.mean(intercept[:, None] + slopes @ covariates)
-        jacobian = model.scale * features.averaged(
-            at_anchors.T, link.slope(means) * share, covariates
-        )
-        project = projection(features.doses)
-        return _Average(model, intercept, slopes, means @ share, jacobian, project)
+        if link.linear:  # the mean of the fit is the fit at the mean
+            covariates, share = (covariates @ share)[:, None], np.ones(1)
+        intercept, slopes = at_anchors @ coef[: features.dose_count], features.slopes(coef)
+        scores = intercept[:, None] + at_anchors[:, : len(slopes)] @ (slopes @ covariates)
+        means = model.mean(scores)
+        jacobian = features.averaged(at_anchors.T, link.slope(means) * share, covariates)
+        return _Average(model, at_anchors, intercept, slopes, means @ share, model.scale * jacobian)
+
+    @cached_property
+    def project(self) -> Array:
+        return np.linalg.pinv(self.at_anchors, rcond=1e-9)
 
     @cached_property
     def to_coef(self) -> Array:
         """From a small change in the mean at the anchors to one in the coefficients."""
         return self.project / np.maximum(self.model.link.slope(self.pilot_mean), 1e-12)
 
-    def departures(self, covariates: Array) -> Array:
-        scores = self.slopes @ covariates
-        scores += self.intercept[:, None]
-        return self.model.mean(scores) - self.pilot_mean[:, None]
+    def departures(self, covariates: Array, weight: Array) -> tuple[Array, Array]:
+        """The rows' total departure from the pilot's mean, and each row's as coefficients."""
+        own, at_anchors = self.slopes @ covariates, self.at_anchors[:, : len(self.slopes)]
+        if self.model.link.linear:  # the features are centred on the pilot
+            return at_anchors @ (own @ weight) * self.model.scale, own * self.model.scale
+        apart = self.model.mean(self.intercept[:, None] + at_anchors @ own)
+        apart -= self.pilot_mean[:, None]
+        return apart @ weight, self.to_coef @ apart
 
 
 @dataclass(frozen=True)
@@ -145,19 +146,12 @@ class _Influence:
     def __call__(self, rows: Rows) -> tuple[Array, float, Scores]:
         model = self.average.model
         values = model.features(rows)
-        departures = self.average.departures(values[model.features.covariate_part])
-        total = departures @ rows.weight
+        total, direct = self.average.departures(values[model.features.covariate_part], rows.weight)
         if self.known_spread is not None:
-            departures += self.known_spread(rows)
-        direct = self.average.to_coef @ departures
+            own, direct = direct, self.average.to_coef @ self.known_spread(rows)
+            direct[: len(own)] += own
         direct *= rows.weight * (model.worth / model.moments.count)
         target, weight = model.working(rows, values)
-        scores = Scores.of(
-            rows.unit if self.clustered else None,
-            self.response @ values,
-            self.whiten @ values,
-            weight,
-            target - self.cautious @ values,
-            direct,
-        )
+        residual, clusters = target - self.cautious @ values, rows.unit if self.clustered else None
+        scores = Scores.of(clusters, values, self.response, self.whiten, weight, residual, direct)
         return total, rows.weight.sum(), scores

@@ -49,7 +49,7 @@ class Calibration:
         return Calibration(scorer, tree, tree.assign(held), arm, residual, weight / typical)
 
     def radii(self, rows: Rows, level: float) -> tuple[Array, Array, Array]:
-        """Each row's radius, whether an enclosing node gave it, and whether even the root could not."""
+        """Each row's radius, whether an enclosing node gave it, and whether no node could."""
         leaf, weights = self.tree.assign(rows), _arm_weights(self.scorer, rows)
         arm_level = level ** (1 / len(weights))
         paths = self.tree.leaves()

@@ -14,6 +14,7 @@ LEAST_CLUSTERS = 4
 NEARLY_BEST = 4.0  # in squared standard errors
 LEAST_GAIN = 0.01  # of the predicted effects' variance, for a tested cut
 MODEL_GAIN = 0.02  # likewise, for a cut that the model proposes
+PLAUSIBLE = 0.3  # once a node is to split, the model chooses among splitters with this p-value
 AGREEMENT = 1.3  # the z statistic with which the scores must back such a cut
 
 
@@ -63,19 +64,19 @@ class HonestSearch:
             return self._cut(scan, pair[0], _crossing(scan, pair, allowed), tested)
         model_gain, model_side = self._gain(scan, own, self.predicted[own])
         if tested or root:
-            passing = allowed & (singles <= max(level, singles.min()))[:, None]
+            passing = allowed & (singles <= max(singles.min(), PLAUSIBLE))[:, None]
             strength = scan.left**2 / (
                 scan.share * (1 - scan.share) * np.sum(scan.residual**2) + 1e-300
             )
-            near = passing & (strength >= strength[passing].max(initial=0) - NEARLY_BEST)
+            near = passing & (strength >= np.max(strength * passing, axis=1)[:, None] - NEARLY_BEST)
             best = np.argmax(np.where(near, model_gain + 1e-9 * strength, -1))
             score_gain = self._gain(scan, own, self.evidence.score[own], self.evidence.mass[own])[0]
             if near.any() and (root or score_gain.flat[best] >= LEAST_GAIN):
-                return self._cut(scan, *divmod(best, BINS), tested)
+                return self._cut(scan, *divmod(int(best), BINS), tested)
         best = np.argmax(model_gain * allowed)
         backed = model_side.flat[best] * scan.z.flat[best] >= AGREEMENT
         if allowed.flat[best] and backed and model_gain.flat[best] >= MODEL_GAIN:
-            return self._cut(scan, *divmod(best, BINS), False)
+            return self._cut(scan, *divmod(int(best), BINS), False)
         return None
 
     def _gain(

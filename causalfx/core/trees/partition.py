@@ -204,8 +204,9 @@ class Partition:
         for name, by_arm in zip(names, counts):
             if by_arm.min() < LEAST_ARM_ROWS:
                 raise DataError(
-                    f"The group {name!r} has {by_arm.min():.0f} rows{' in an arm' * (len(by_arm) > 1)}"
-                    f", and an effect needs {LEAST_ARM_ROWS}. Use fewer, larger groups."
+                    f"The group {name!r} has {by_arm.min():.0f} rows"
+                    f"{' in an arm' * (len(by_arm) > 1)}, and an effect needs {LEAST_ARM_ROWS}. "
+                    "Use fewer, larger groups."
                 )
         return sums.estimates(), counts.sum(1).round().astype(int)
 
@@ -264,5 +265,4 @@ def _test_any_difference(search: Search, scored: Scored, sample: Sample) -> tupl
     )
     if not allowed.any():
         return np.nan, np.nan
-    singles, pair_p, _ = scan.test(allowed)
-    return float(np.abs(scan.z[allowed]).max()), float(min(singles.min(), pair_p, 1))
+    return float(np.abs(scan.z[allowed]).max()), scan.any_difference(allowed)

@@ -11,6 +11,7 @@ from causalfx.rows import Array
 
 MOST_PAIRED = 40  # splitters whose products are tested
 PAIR_SHARE = 0.15  # of a test's level that goes to those products
+JOINT_SHARE = 0.3  # of the test for any difference that goes to all the trends together
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,29 @@ class Scan:
         levels = np.minimum(special.chdtrc(free, largest**2), (2.0**free - 1) * _two_sided(largest))
         return np.where(cuts > 0, np.where(self.labelled, levels, numeric), 1.0).clip(max=1)
 
+    def _row_ranks(self, lines: Array) -> Array:
+        by_bin = np.take_along_axis(self.rank, np.argsort(self.histogram.order, axis=1), axis=1)
+        return np.take_along_axis(by_bin[lines], self.histogram.bins[lines], axis=1)
+
+    def _ordered(self, usable: Array) -> Array:
+        """Splitters whose order owes nothing to the scores, up to its direction."""
+        return np.flatnonzero(usable & (~self.labelled | (np.sum(self.sizes > 0, axis=1) == 2)))
+
+    def joint_trend(self, usable: Array) -> float:
+        """The p-value of all the splitters' trends together, which finds many weak ones."""
+        pulls = (self._row_ranks(self._ordered(usable)) * self.residual).T
+        pulls = pulls if self.clusters is None else sum_by(self.clusters, pulls)[1]
+        if pulls.shape[1] < 2:
+            return 1.0
+        weights, _, rank, _ = np.linalg.lstsq(pulls.T @ pulls, pulls.sum(0), rcond=1e-10)
+        return float(special.chdtrc(max(rank, 1), max(weights @ pulls.sum(0), 0)))
+
     def best_pair(self, usable: Array) -> tuple[float, tuple[int, int]]:
         """The p-value of the strongest product of two splitters, allowing for the search."""
-        ordered = usable & (~self.labelled | (np.sum(self.sizes > 0, axis=1) == 2))
-        lines = np.flatnonzero(ordered)[:MOST_PAIRED]
+        lines = self._ordered(usable)[:MOST_PAIRED]
         if len(lines) < 2:
             return 1.0, (0, 0)
-        by_bin = np.take_along_axis(self.rank, np.argsort(self.histogram.order, axis=1), axis=1)
-        ranks = np.take_along_axis(by_bin[lines], self.histogram.bins[lines], axis=1)
+        ranks = self._row_ranks(lines)
         means = (ranks * self.size) @ ranks.T / self.size.sum()
         sums, squares = (ranks * self.residual) @ ranks.T, self.residual**2
         if self.clusters is None:
@@ -115,9 +131,15 @@ class Scan:
 
     def test(self, allowed: Array) -> tuple[Array, float, tuple[int, int]]:
         """P-values for each splitter and for the best pair, adjusted for all the others."""
-        usable = allowed.any(1)
+        usable = np.asarray(allowed.any(1))
         pair_p, pair = self.best_pair(usable)
         singles = self.single_p_values(allowed) * max(usable.sum(), 1)
         if pair == (0, 0):
             return singles, 1.0, pair
         return singles / (1 - PAIR_SHARE), pair_p / PAIR_SHARE, pair
+
+    def any_difference(self, allowed: Array) -> float:
+        """The p-value of the null that the scores have the same mean everywhere."""
+        singles, pair_p, _ = self.test(allowed)
+        joint = self.joint_trend(np.asarray(allowed.any(1))) / JOINT_SHARE
+        return float(min(min(singles.min(), pair_p) / (1 - JOINT_SHARE), joint, 1))

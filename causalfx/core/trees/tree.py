@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +40,8 @@ class Cut:
 class Binning:
     """Quantile bins for a numeric splitter, and a bin for each common level of a labelled one."""
 
-    gaps: tuple[Array | None, ...]  # the values on either side of each edge between bins
-    level_bins: tuple[Array | None, ...]
+    gaps: tuple[Any, ...]  # the values on either side of each edge between bins, or None
+    level_bins: tuple[Any, ...]  # each level's bin, or None
 
     @staticmethod
     def fit(splitters: Array, level_counts: tuple[int, ...]) -> "Binning":
@@ -71,13 +72,13 @@ class Binning:
         for line, values, gaps, levels in zip(bins, splitters.T, self.gaps, self.level_bins):
             line[:] = (
                 levels[values.astype(int)] if gaps is None else np.searchsorted(gaps[:, 0], values)
-            )  # type: ignore[index]
+            )
         return bins
 
     def cut(self, column: int, left_bins: Array, tested: bool = False) -> Cut:
         gaps, levels = self.gaps[column], self.level_bins[column]
         if gaps is None:
-            chosen = np.flatnonzero(np.isin(levels, left_bins))  # type: ignore[arg-type]
+            chosen = np.flatnonzero(np.isin(levels, left_bins))
             return Cut(column, levels=tuple(chosen.tolist()), tested=tested)
         return Cut(column, short_threshold(*gaps[left_bins.max()].tolist()), tested=tested)
 

@@ -1,0 +1,119 @@
+"""Error and coverage against known truths, beside the best peer's error on each design."""
+
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from cases import DATA_HELP, curve_cases, ihdp, simulated
+from harness import covers, geometric_mean, means, parser, show, width
+
+from causalfx import dose_response, subgroups
+
+# vignettes/benchmarks.md says who each peer is, and how it was run.
+PEER_MISE = {
+    "kim_wang_500": 0.0427,
+    "kim_wang": 0.0413,
+    "job_corps": 0.849,
+    "job_corps_curved": 1.15,
+    "colangelo_lee": 0.143,
+    "hirano_imbens": 0.0088,
+    "kang_schafer": 0.0317,
+    "wiggly": 0.0165,
+    "no_effect": 0.0100,
+    "curved_confounder": 0.230,
+    "curved_modifier": 0.237,
+}
+PEER_PEHE = {
+    "paper_a": 0.003,
+    "paper_b": 0.056,
+    "paper_a_noisy": 0.189,
+    "step": 0.302,
+    "confounded_smooth": 0.327,
+    "ihdp": 1.03,
+}
+TRIAL_ROWS = {
+    "paper_a": 300,
+    "paper_b": 300,
+    "paper_a_noisy": 2000,
+    "step": 2000,
+    "confounded_smooth": 2000,
+    "crossed": 2000,
+    "null": 2000,
+    "confounded_null": 2000,
+    "interaction_null": 2000,
+}
+FRESH_ROWS = 5000
+
+
+def curve_run(draw, method, seed):
+    case = draw(seed)
+    doses, start = case.truth.index, time.perf_counter()
+    fit = dose_response(case.formula, case.data, method=method)
+    table = fit.conf_int(at=doses)
+    seconds = time.perf_counter() - start
+    hits = covers(table, case.truth)
+    return {
+        "mise": np.mean((table["estimate"] - case.truth.to_numpy()) ** 2),
+        "coverage": hits.mean(),
+        "band": covers(fit.conf_int(at=doses, uniform=True), case.truth).all(),
+        "width": width(table),
+        "seconds": seconds,
+    } | {f"dose {i}": hit for i, hit in enumerate(hits)}
+
+
+def curve_table(cases, options, method="two_stage"):
+    table = means({name: partial(curve_run, draw, method) for name, draw in cases.items()}, options)
+    by_dose = table.filter(like="dose ")
+    table.insert(2, "worst dose", by_dose.min(axis=1))
+    return table.drop(columns=by_dose.columns)
+
+
+def tree_run(draw, rows, method, seed):
+    case = draw(seed)
+    tree = subgroups(case.formula, case.data[:rows], method=method)
+    table, groups = tree.conf_int(), tree.assign(case.data)
+    fresh, effect = case.data[rows:], case.truth[rows:]
+    left = effect - effect.groupby(groups[rows:]).transform("mean")
+    return {
+        "any split": len(table) > 1,
+        "groups": len(table),
+        "explained": 1 - left.var() / effect.var() if effect.nunique() > 1 else np.nan,
+        "pehe": np.sqrt(np.mean((tree.predict(fresh) - effect) ** 2)),
+        "coverage": covers(table, case.truth.groupby(groups).mean()).mean(),
+    }
+
+
+def main():
+    arguments = parser(__doc__, seeds=100)
+    arguments.add_argument("kind", choices=["curves", "large", "subgroups"])
+    arguments.add_argument("--data", type=Path, help=DATA_HELP)
+    arguments.add_argument("--method")
+    options = arguments.parse_args()
+    if options.kind == "subgroups":
+        trials = {
+            name: (partial(simulated, name, n + FRESH_ROWS), n) for name, n in TRIAL_ROWS.items()
+        }
+        trials["null_300"] = (partial(simulated, "null", 300 + FRESH_ROWS), 300)
+        if options.data:
+            trials["ihdp"] = (partial(ihdp, options.data), 597)
+        method = options.method or "honest"
+        table = means({name: partial(tree_run, *t, method) for name, t in trials.items()}, options)
+        error, peers = "pehe", PEER_PEHE
+    else:
+        cases = curve_cases(options.data) | {"kink_100": partial(simulated, "kink", 100)}
+        if options.kind == "large":
+            names = ["kink", "wiggly", "saturating", "curved_confounder", "ridge_slope", "kim_wang"]
+            cases = {f"{name}_100000": partial(simulated, name, 100_000) for name in names}
+        table = curve_table(cases, options, options.method or "two_stage").drop(columns="seconds")
+        error, peers = "mise", PEER_MISE
+    if table.index.isin(peers).any():
+        table["best peer"] = pd.Series(peers)
+        table["ratio"] = table[error] / table["best peer"]
+        print(f"Geometric mean of the ratios: {geometric_mean(table['ratio']):.3f}")
+    show(f"{options.kind}, {options.seeds} seeds", table)
+
+
+if __name__ == "__main__":
+    main()

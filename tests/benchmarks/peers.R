@@ -1,0 +1,21 @@
+# Wall seconds for an R peer on a CSV file whose columns are y, the treatment and covariates.
+#   Rscript peers.R mgcv|grf FILE THREADS
+arguments <- commandArgs(trailingOnly = TRUE)
+rows <- read.csv(arguments[2])
+threads <- as.integer(arguments[3])
+covariates <- names(rows)[-(1:2)]
+
+additive_model <- function() {
+  splines <- paste0("s(", covariates, ", bs = 'cr')", collapse = " + ")
+  model <- as.formula(paste("y ~ s(dose, k = 20, bs = 'cr') +", splines))
+  mgcv::bam(model, data = rows, discrete = nrow(rows) > 5000, nthreads = threads)
+}
+
+forest <- function() {
+  grf::causal_forest(as.matrix(rows[covariates]), rows$y, rows$w, num.threads = threads)
+}
+
+invisible(loadNamespace(arguments[1]))
+fit <- if (arguments[1] == "mgcv") additive_model else forest
+repeats <- if (nrow(rows) <= 5000 || (arguments[1] == "mgcv" && nrow(rows) <= 1e5)) 3 else 1
+cat(min(sapply(seq_len(repeats), function(i) system.time(fit())[["elapsed"]])))

@@ -1,0 +1,173 @@
+"""Wall time and peak memory of every public call and result method, and the peers' time."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from functools import partial
+from pathlib import Path
+
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+from harness import show
+
+from causalfx import CausalfxWarning, compare, datasets, dose_response, partition, subgroups
+from causalfx.methods import CURVE_METHODS
+
+SIZES = (1000, 100_000, 1_000_000)
+
+
+def seconds(run, patience=1.0):
+    """The best of up to five runs, or of fewer if they are slow."""
+    times = []
+    while len(times) < 5 and sum(times) < patience:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+        plt.close("all")
+    return min(times)
+
+
+def megabytes(run):
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def inputs(design, rows):
+    """Each kind of input, as a formula, data and options. They are built one at a time."""
+    case, rng = datasets.simulate(design, rows), np.random.default_rng(1)
+    yield "10 covariates", case.formula, case.data, {}
+    yield "Polars", case.formula, pl.from_pandas(case.data), {}
+    yield "Dask", case.formula, dd.from_pandas(case.data, rows // 100_000 + 1), {}
+    survey = case.data.assign(
+        region=rng.choice([f"r{i}" for i in range(20)], rows),
+        weight=rng.lognormal(0, 0.5, rows),
+        school=rng.integers(rows // 20, size=rows),
+    )
+    yield (
+        "factor, weights, clusters",
+        case.formula + " + region",
+        survey,
+        {"weights": "weight", "cluster": "school"},
+    )
+    yield "0/1 outcome", case.formula, case.data.assign(y=case.data.y > 0), {}
+    extra = pd.DataFrame(rng.standard_normal((rows, 90))).add_prefix("z")
+    yield "100 covariates", f"{case.formula} + {' + '.join(extra)}", case.data.join(extra), {}
+
+
+def fitted_table(call, formula, data, **options):
+    return call(formula, data, **options).conf_int()
+
+
+def calls():
+    table = {}
+    for call, design in ((dose_response, "kim_wang"), (subgroups, "step")):
+        for rows in SIZES:
+            for name, formula, data, options in inputs(design, rows):
+                run = partial(fitted_table, call, formula, data, **options)
+                row = table.setdefault(f"{call.__name__}, {name}", {})
+                row[f"{rows:,} rows"] = seconds(run)
+                if rows == SIZES[-1]:
+                    row["peak MB"] = round(megabytes(run))
+    show("Seconds for a fit with intervals", pd.DataFrame(table).T)
+
+
+def questions():
+    table = {}
+    for rows in SIZES:
+        case, trial = datasets.simulate("kim_wang", rows), datasets.simulate("step", rows)
+        fit, tree = dose_response(case.formula, case.data), subgroups(trial.formula, trial.data)
+        plain = "conf_int slope average_slope optimum tests summary diagnostics sensitivity plot"
+        runs = {f"fit.{name}": getattr(fit, name) for name in plain.split()}
+        runs["fit.contrast"] = partial(fit.contrast, 1, versus=0)
+        runs["fit.threshold"] = partial(fit.threshold, 0.5)
+        runs["compare"] = partial(compare, [fit, fit])
+        plain = "conf_int summary assign predict predict_interval sorted_groups quality diagnostics sensitivity plot"
+        runs |= {f"tree.{name}": getattr(tree, name) for name in plain.split()}
+        runs["tree.effects"] = partial(tree.effects, "group")
+        runs["tree.stability, each repeat"] = partial(tree.stability, 1)
+        runs["partition"] = partial(partition, trial.formula.replace("treat(w)", "w"), trial.data)
+        runs["r2p"] = partial(subgroups, trial.formula, trial.data, method="r2p")
+        for method in CURVE_METHODS[1:] if rows < SIZES[-1] else ():
+            runs[method.name] = partial(
+                fitted_table, dose_response, case.formula, case.data, method=method.name
+            )
+        table[f"{rows:,} rows"] = {name: seconds(run, 0.3) for name, run in runs.items()}
+    show("Seconds for a question, or another method", pd.DataFrame(table))
+
+
+def r_peer(rscript, name, data, threads):
+    with tempfile.TemporaryDirectory() as folder:
+        pl.from_pandas(data).write_csv(path := Path(folder) / "rows.csv")
+        command = [rscript, Path(__file__).with_name("peers.R"), name, path, str(threads)]
+        # The peers run their own threads, and a threaded BLAS beneath them can hang.
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        return float(
+            subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+        )
+
+
+def econml_tree(data):
+    from econml.cate_interpreter import SingleTreeCateInterpreter
+    from econml.dml import CausalForestDML
+
+    covariates = data.drop(columns=["y", "w"]).to_numpy()
+    forest = CausalForestDML(discrete_treatment=True, random_state=0).fit(
+        data.y, data.w, X=covariates
+    )
+    SingleTreeCateInterpreter(max_depth=2).interpret(forest, covariates)
+
+
+def peers(rscript):
+    table = {}
+    for rows in SIZES:
+        case = datasets.simulate("kim_wang", rows)
+        table[f"curve, {rows:,} rows"] = {
+            "causalfx": seconds(partial(fitted_table, dose_response, case.formula, case.data), 3),
+            "mgcv": min(r_peer(rscript, "mgcv", case.data, threads) for threads in (1, 2)),
+        }
+    for rows in (2000, 50_000, 100_000):
+        case = datasets.simulate("confounded_smooth", rows)
+        table[f"subgroups, {rows:,} rows"] = {
+            "causalfx": seconds(partial(fitted_table, subgroups, case.formula, case.data), 3),
+            "EconML": seconds(partial(econml_tree, case.data), 8),
+            "grf": np.nan if rows == 50_000 else r_peer(rscript, "grf", case.data, 2),
+        }
+    show("Seconds beside the peers", pd.DataFrame(table).T)
+
+
+def imports():
+    runs = {
+        modules: seconds(
+            partial(subprocess.run, [sys.executable, "-c", f"import {modules}"], check=True), 10
+        )
+        for modules in ("causalfx", "pandas, scipy.linalg, formulaic")
+    }
+    show("Seconds to import", pd.Series(runs).to_frame("seconds"))
+
+
+def main():
+    parts = ["calls", "questions", "imports", "peers"]
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("--only", nargs="*", choices=parts, default=parts)
+    arguments.add_argument("--rscript", default="Rscript", help="of an R with mgcv and grf")
+    options = arguments.parse_args()
+    warnings.simplefilter("ignore", CausalfxWarning)
+    plt.switch_backend("Agg")
+    runs = dict(zip(parts, (calls, questions, imports, partial(peers, options.rscript))))
+    for part in options.only:
+        runs[part]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Progress, and stopping a long pass."""
+
+import threading
+
+import pytest
+from helpers import CURVE, sample
+
+from causalfx import dose_response
+from causalfx.chunks import Chunks
+
+
+@pytest.mark.parametrize(("progress", "shown"), [(True, True), (False, False), (None, False)])
+def test_a_bar_is_shown_on_request_and_not_in_a_log(capsys, progress, shown):
+    dose_response(CURVE, sample(), progress=progress)
+    assert ("causalfx" in capsys.readouterr().err) == shown
+
+
+def test_an_interrupt_abandons_the_partitions_that_are_waiting():
+    started = []
+
+    def work(part):
+        started.append(part)
+        if part == 0:
+            raise KeyboardInterrupt
+        threading.Event().wait(0.02)
+        return 1
+
+    with pytest.raises(KeyboardInterrupt):
+        Chunks(range(1000)).map(work).total()
+    assert len(started) < 100
