@@ -62,6 +62,9 @@ class _Screen:
     def __init__(self, sample: Sample, doses: DoseBasis) -> None:
         self.draft, self.sample = Draft(sample, doses), sample
         self.slopes = np.flatnonzero(np.isin(doses.kinds, ["line", "warped", "jump"]))
+        # A product with a skewed dose is best known on its warped scale, where no row is far out.
+        skewed = np.r_[doses.kinds[1:] == "warped", False]
+        self.even_slopes = self.slopes[~skewed[self.slopes]]
         self.dose_bends = np.flatnonzero(doses.kinds == "bend")
         self.bends: dict[int, Any] = {}
         self.fine: dict[int, Axis] = {}
@@ -147,7 +150,7 @@ class _Screen:
         if curved:
             self._add_bends(index, self._axis(index), "index curve")
         draft.cross([index], self.dose_bends, f"index modifier:{index} by bend")
-        for slope in self.slopes:
+        for slope in self.even_slopes:
             kind = draft.kinds[slope]
             draft.cross([index], [slope], f"index modifier:{index} by {kind}")
             draft.cross(self.bends.get(index, [])[:3], [slope], f"modifier:{index} bent by {kind}")
@@ -215,7 +218,7 @@ class _Screen:
         curves = np.array([self.bends[c][0] for c in self.leads if c in self.bends], dtype=int)
         if not len(bends):  # with no curve to pay for, many more covariates can be afforded
             draft.cross(self.pool[:60], self.slopes, "modifier:others")
-        for slope in self.slopes:
+        for slope in self.even_slopes:
             draft.cross(self.leads, [slope], f"modifier:leads by {draft.kinds[slope]}")
             draft.cross(curves, [slope], f"modifier:curves by {draft.kinds[slope]}")
         if self._may_matter(draft.values[self.leads], signals[len(self.slopes) :]):

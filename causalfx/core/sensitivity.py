@@ -19,7 +19,7 @@ def bias_factor(treatment_share: Array, outcome_share: Array) -> Array:
 def robustness_value(effect: Array, scale: Array) -> Array:
     """The share of both at which a confounder could bias an estimate by `effect`."""
     ratio = np.maximum(effect, 0) / np.maximum(scale, 1e-300)
-    return 2 / (1 + np.hypot(1, 2 / np.maximum(ratio, 1e-100)))
+    return 2 * ratio / (ratio + np.hypot(ratio, 2))
 
 
 def yardsticks(sample: Sample, terms: list[str]) -> dict[str, tuple[float, float]]:

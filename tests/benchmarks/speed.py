@@ -92,7 +92,8 @@ def questions():
         runs["fit.contrast"] = partial(fit.contrast, 1, versus=0)
         runs["fit.threshold"] = partial(fit.threshold, 0.5)
         runs["compare"] = partial(compare, [fit, fit])
-        plain = "conf_int summary assign predict predict_interval sorted_groups quality diagnostics sensitivity plot"
+        plain = "conf_int summary assign predict predict_interval sorted_groups quality plot"
+        plain += " diagnostics sensitivity"
         runs |= {f"tree.{name}": getattr(tree, name) for name in plain.split()}
         runs["tree.effects"] = partial(tree.effects, "group")
         runs["tree.stability, each repeat"] = partial(tree.stability, 1)

@@ -47,7 +47,7 @@ def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[tuple[str, float, Ar
         shapes = {f"Gaussian {size}": np.exp(-0.5 * (distance / size) ** 2) for size in LENGTHS}
         for name, kernel in (shapes | {"Matern 3/2": (1 + rough) * np.exp(-rough)}).items():
             for trend in TRENDS:
-                yield f"{name}{' + line' * bool(trend)}{scale}", 1.0, kernel + trend * line
+                yield f"{name}{' + line' * bool(trend)}{scale}", 1.0, kernel + trend * (raw @ raw.T)
     for knee in KNEES if len(own) == 1 else ():
         below, above = np.minimum(raw - knee, 0), np.maximum(raw - knee, 0)
         yield f"broken line {knee:+.1f}", KNEE_ODDS, below @ below.T + above @ above.T
