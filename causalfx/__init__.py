@@ -2,7 +2,7 @@
 
 from causalfx import datasets, methods
 from causalfx.api import compare, dose_response, partition, subgroups
-from causalfx.core.predictors import EffectLearner
+from causalfx.core.outside import EffectLearner
 from causalfx.errors import CausalfxError, CausalfxWarning, DataError, FormulaError
 from causalfx.results.dose_response import DoseResponse
 from causalfx.results.subgroups import Subgroups

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from causalfx.core.predictors import EffectLearner
+from causalfx.core.outside import EffectLearner
 from causalfx.errors import CausalfxError, DataError, check_option, listing
 from causalfx.formula.design import Description
 from causalfx.formula.design_checks import check_clusters, check_enough

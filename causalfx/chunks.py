@@ -68,15 +68,6 @@ class Chunks:
         pair = _delayed(_pair) if self.lazy else _pair
         return replace(self, parts=list(map(pair, self.parts, extras)))
 
-    def persist(self) -> "Chunks":
-        """Run the steps once, and keep each result where its partition lives."""
-        if not self.lazy:
-            return Chunks(self.collect())
-        import dask
-
-        with watch_dask() as watch:
-            return Chunks(watch(dask.persist(*self._tasks())), lazy=True)
-
     def collect(self) -> list[Any]:
         """One pass that returns each partition's result, in order."""
         return _compute(self._tasks()) if self.lazy else list(self._stream())

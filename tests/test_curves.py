@@ -7,7 +7,7 @@ from helpers import CURVE, assert_near, assert_same, covered, sample
 from scipy.special import expit
 
 from causalfx import CausalfxWarning, DataError, datasets, dose_response, rows
-from causalfx.formula import design, frames
+from causalfx.formula import frames, pilot
 from causalfx.methods import TwoStage
 
 
@@ -50,8 +50,8 @@ def test_the_proxy_rule_recovers_the_curve_too():
     "formula", ["y ~ treat(d) + x + g", "I(y > 0) ~ treat(d) + bs(x, df=4)", "y ~ treat(w) + x"]
 )
 def test_chunked_and_unchunked_fits_agree(monkeypatch, formula, options):
-    monkeypatch.setattr(design, "PILOT_ROWS", 600)
-    monkeypatch.setattr(design, "RAREST_ROWS", 100)
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 600)
+    monkeypatch.setattr(pilot, "RAREST_ROWS", 100)
     df = sample(rows=3000).assign(k=lambda df: df.index % 70)
     whole = dose_response(formula, df, **options).conf_int()
     monkeypatch.setattr(frames, "PARTITION_ROWS", 431)
@@ -62,7 +62,7 @@ def test_chunked_and_unchunked_fits_agree(monkeypatch, formula, options):
 def test_a_fit_from_a_pilot_agrees_with_one_that_holds_every_row(monkeypatch):
     df = sample(lambda df: np.sin(df.d) + df.x**2 + df.e, 20_000)
     piloted = dose_response(CURVE, df).conf_int(at=[-2, 0, 2])
-    monkeypatch.setattr(design, "PILOT_ROWS", 20_000)
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 20_000)
     assert_same(piloted, dose_response(CURVE, df).conf_int(at=[-2, 0, 2]), rtol=0.7)
     assert_near(piloted, np.sin([-2, 0, 2]) + 1, 0.08)
 

@@ -19,8 +19,8 @@ from causalfx import (
     partition,
     subgroups,
 )
-from causalfx.core.trees import partition as partition_module
-from causalfx.formula import design
+from causalfx.core.trees import search
+from causalfx.formula import pilot
 from causalfx.methods import Honest
 
 
@@ -214,8 +214,8 @@ def test_outside_learners_find_the_step(learner):
 
 
 def test_a_large_sample_is_searched_in_part_and_estimated_in_full(monkeypatch):
-    monkeypatch.setattr(design, "PILOT_ROWS", 1500)
-    monkeypatch.setattr(partition_module, "MOST_SEARCHED_ROWS", 4000)
+    monkeypatch.setattr(pilot, "PILOT_ROWS", 1500)
+    monkeypatch.setattr(search, "MOST_SEARCHED_ROWS", 4000)
     df = stepped(20_000)
     tree = subgroups(TRIAL, df)
     assert tree.scores().estimation.mean() == pytest.approx(0.9, abs=0.01)

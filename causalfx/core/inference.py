@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -39,9 +40,9 @@ class Estimates:
     loading: Array
     df: float | Array = np.inf
 
-    def __getitem__(self, which: object) -> "Estimates":
-        df = np.broadcast_to(self.df, self.value.shape)[which]  # type: ignore[call-overload]
-        return Estimates(self.value[which], self.loading[which], df)  # type: ignore[call-overload]
+    def __getitem__(self, which: Any) -> "Estimates":
+        df = np.broadcast_to(self.df, self.value.shape)[which]
+        return Estimates(self.value[which], self.loading[which], df)
 
     def __sub__(self, other: "Estimates") -> "Estimates":
         df = np.minimum(self.df, other.df)

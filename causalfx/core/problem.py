@@ -10,7 +10,8 @@ from causalfx.core.density import DoseDensity
 from causalfx.core.dose_basis import ArmBasis, CurveBasis
 from causalfx.core.features import Features
 from causalfx.core.links import LINKS, Identity, Link
-from causalfx.core.predictors import Predictor, RidgePredictor, fit_outcome
+from causalfx.core.outside import fit_outcome
+from causalfx.core.predictors import Predictor, RidgePredictor
 from causalfx.core.scores import Scorer, tame_dose
 from causalfx.core.screening import choose_features
 from causalfx.rows import Array, Rows, Sample

@@ -11,7 +11,8 @@ from causalfx.core.dose_basis import ArmBasis, ConstantBasis, DoseBasis, LineBas
 from causalfx.core.features import Features, Steps
 from causalfx.core.learner import fit_ridge
 from causalfx.core.links import LINKS, Identity, Logit
-from causalfx.core.predictors import FOLDS, OutsidePredictor, Predictor, RidgePredictor, fit_outcome
+from causalfx.core.outside import OutsidePredictor, fit_outcome
+from causalfx.core.predictors import FOLDS, Predictor, RidgePredictor
 from causalfx.core.screening import choose_features
 from causalfx.rows import Array, Rows, Sample
 

@@ -46,7 +46,7 @@ def balance(ax: Any, labels: Sequence[str], before: Array, after: Array, name: s
     ax.axvline(0.1, color=style.GREY, linestyle=":")
     style.label_rows(ax, labels)
     style.label_axes(ax, name, "")
-    style.legend(ax, entries)
+    style.legend(ax, entries, above=True)
     return ax
 
 
@@ -78,9 +78,7 @@ def sensitivity(
             *100 * np.array(place), style.MARKERS[i % 6], color=style.COLOURS[0], clip_on=False
         )
         entries.append((mark, f"As strong as {label}"))
-    style.label_axes(
-        ax, *(f"Unexplained variation in {name} due to the confounder (%)" for name in names)
-    )
+    style.label_axes(ax, *(f"Confounder's partial R² with {name} (%)" for name in names))
     style.legend(ax, entries)
-    ax.get_legend().set(frame_on=True)
+    ax.get_legend().set(frame_on=True, loc="upper right")
     return ax

@@ -125,9 +125,8 @@ def surface(
         color="black",
         markersize=1.5,
         alpha=0.4,
-        scalex=False,
-        scaley=False,
     )
+    ax.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
     style.label_axes(ax, *names[:2])
     return ax
 

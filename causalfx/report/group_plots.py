@@ -28,7 +28,9 @@ def forest(
     style.label_rows(ax, labels)
     style.label_axes(ax, name, "")
     if overall is not None:
-        style.legend(ax, [(ax.axvline(overall, linewidth=1, **style.look(1)), "All rows")])
+        style.legend(
+            ax, [(ax.axvline(overall, linewidth=1, **style.look(1)), "All rows")], above=True
+        )
     return ax
 
 
@@ -46,7 +48,7 @@ def spread(ax: Any, labels: Sequence[str], values: Sequence[Array], name: str) -
     ]
     style.label_rows(ax, labels)
     style.label_axes(ax, name, "")
-    style.legend(ax, entries)
+    style.legend(ax, entries, above=True)
     return ax
 
 
@@ -57,10 +59,12 @@ def tree(ax: Any, nodes: Sequence[tuple[int, str, str]]) -> Any:
     """
     depths = [depth for depth, _, _ in nodes]
     leaves = [i for i, (_, _, result) in enumerate(nodes) if result]
-    conditions = [style.wrap(condition, 18) for _, condition, _ in nodes]
+    longest = max(len(word) for _, condition, _ in nodes for word in condition.split())
+    letters = int(np.clip(longest, 18, 36))
+    conditions = [style.wrap(condition, letters) for _, condition, _ in nodes]
     tallest = max(2, *(condition.count("\n") + 1 for condition in conditions))
     columns = max(depths) + 2.4
-    ax = style.axes(ax, 0.5 + len(leaves) * (0.25 + 0.17 * tallest), 1.7 * columns)
+    ax = style.axes(ax, 0.5 + len(leaves) * (0.25 + 0.17 * tallest), 0.095 * letters * columns)
     height = {node: float(row) for row, node in enumerate(leaves)}
     parents = [
         max((j for j in range(i) if depths[j] < depths[i]), default=-1) for i in range(len(nodes))

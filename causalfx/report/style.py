@@ -32,7 +32,7 @@ def axes(ax: Any, height: float = 0.0, width: float = 0.0) -> Any:
     return ax
 
 
-def wrap(text: object, width: int, lines: int = 4) -> str:
+def wrap(text: object, width: int, lines: int = 8) -> str:
     return textwrap.fill(str(text), width, max_lines=lines, placeholder=" ...")
 
 
@@ -52,17 +52,16 @@ def rows_height(labels: Sequence[str]) -> float:
     return 1 + len(labels) * (0.1 + 0.18 * tallest)
 
 
-def legend(ax: Any, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
+def legend(
+    ax: Any, entries: Sequence[tuple[Any, str]], title: str | None = None, above: bool = False
+) -> None:
     """Entries are passed by hand, since matplotlib hides labels that start with an underscore."""
     handles, labels = zip(*entries)
-    box = ax.legend(
-        handles,
-        ["x"] * len(labels),
-        title=title,
-        frameon=False,
-        fontsize="small",
-        ncols=len(labels) // 11 + 1,
-    )
+    place: dict[str, Any] = {"ncols": len(labels) // 11 + 1}
+    if above:  # where it cannot be taken for one of the rows
+        place = {"ncols": len(labels), "loc": "lower right", "bbox_to_anchor": (1, 1)}
+    blanks = ["x"] * len(labels)
+    box = ax.legend(handles, blanks, title=title, frameon=False, fontsize="small", **place)
     box.get_title().set_parse_math(False)
     for text, label in zip(box.get_texts(), labels):
         text.set(text=wrap(label, 40), parse_math=False)

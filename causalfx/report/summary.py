@@ -60,10 +60,11 @@ class Table:
             body.insert(-self.foot, r"\midrule")
         # A long label would run off the page, so its column wraps.
         for i in reversed(range(self.text_columns)):
-            if max(len(row[i]) for row in self.rows) > 30:
+            if max(len(row[i]) for row in self.rows) > 36:
                 place = len(r"\begin{tabular}{") + i
                 begin = begin[:place] + r"p{0.3\linewidth}" + begin[place + 1 :]
-        return "\n".join([begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", end])
+        lines = [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", end]
+        return "\n".join([r"\noindent{\small%", *lines[:-1], end + "}"])
 
     def html(self) -> str:
         lines = self._render("html", str)
@@ -72,6 +73,7 @@ class Table:
         rules = "border-collapse: collapse; border-top: 2px solid; border-bottom: 2px solid"
         markup = "\n".join(lines).replace("<table>", f'<table cellpadding="5" style="{rules}">')
         markup = markup.replace("<thead>", '<thead style="border-bottom: 1px solid">')
+        markup = markup.replace('<td style="', '<td style="white-space: nowrap; ')
         left = ' style="text-align: left">'
         return markup.replace("<td>", f"<td{left}").replace("<th>", f"<th{left}")
 
@@ -162,7 +164,7 @@ class Summary:
 
     def to_latex(self) -> str:
         """The summary as LaTeX for the body of a document, which must load booktabs."""
-        parts = [("\\noindent" if isinstance(p, Table) else "") + p.latex() for p in self.parts]
+        parts = [part.latex() for part in self.parts]
         title = f"\\noindent\\textbf{{{escape.latex(self.title)}}}"
         return "\n\n\\medskip\n".join([title, *parts]) + "\n"
 

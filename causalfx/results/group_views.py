@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from causalfx.core.outside import learner_name
 from causalfx.core.trees.partition import Partition
 from causalfx.errors import listing
 from causalfx.formula.design import Description
@@ -12,6 +13,8 @@ from causalfx.report import group_plots, numbers
 from causalfx.report.summary import Notes, Outline, Summary
 from causalfx.results import common
 from causalfx.results.rules import Rules
+
+LONGEST_RULE = 40
 
 
 def _words(about: Description) -> tuple[str, str, str]:
@@ -43,7 +46,7 @@ def _method(about: Description, partition: Partition) -> list[str]:
     )
     method = f"Honest tree on {scores}" if partition.settings.tested else "R2P as published"
     if problem.learner is not None:
-        method += f", with {type(getattr(problem.learner, 'estimator', problem.learner)).__name__}"
+        method += f", with {learner_name(problem.learner)}"
     lines = [f"{method}, {common.adjusted_words(about)}." if about.treatments else f"{method}."]
     names = [variable.column for variable in about.encoder.splitters]
     if names:
@@ -103,9 +106,9 @@ def summarise(
         ]
         parts.append(Outline(lines[1:]))
         counts, table = [*partition.counts, *counts], pd.concat([groups, overall])
-        names = [
-            f"{number}. {rule}" for number, rule in zip(groups["subgroup"], groups["rule"])
-        ] + names
+        brief = groups["rule"].str.len().max() <= LONGEST_RULE  # longer ones are read off the tree
+        labels = [f"{row.subgroup}" + f". {row.rule}" * bool(brief) for row in groups.itertuples()]
+        names = labels + names
     headers = ["Control", "Treated"] if len(counts[0]) == 2 else ["Rows"]
     sizes = {header: [f"{count[arm]:,}" for count in counts] for arm, header in enumerate(headers)}
     parts.append(

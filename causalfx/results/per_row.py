@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalfx.core.scores import Scorer
+from causalfx.core.trees.conformal import Calibration
+from causalfx.core.trees.partition import Partition
+from causalfx.core.trees.tree import Tree
 from causalfx.errors import CausalfxError
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.frames import is_dask
@@ -16,7 +20,7 @@ from causalfx.rows import Array, Rows, Sample
 Measure = Callable[[Rows], dict[str, Array]]
 
 
-def per_row(data: Any, source: Source, sample: Sample, encoder: Encoder, measure: Measure) -> Any:
+def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure: Measure) -> Any:
     """For new data, or else the fitted rows. A Dask frame gives a lazy Dask frame."""
     if is_dask(data):
         empty = _spread(measure(sample.pilot[:1]), np.array([True, False]), pd.RangeIndex(2))[:0]
@@ -50,3 +54,34 @@ def _spread(columns: dict[str, Array], kept: Array, index: pd.Index) -> pd.DataF
         table = table.astype(nullable).set_axis(np.flatnonzero(kept)).reindex(range(len(kept)))
         table[flags] = table[flags].eq(True)
     return table.set_axis(index)
+
+
+def groups_of(tree: Tree, rows: Rows) -> dict[str, Array]:
+    return {"subgroup": tree.assign(rows) + 1}
+
+
+def effects_of(scorer: Scorer, rows: Rows) -> dict[str, Array]:
+    return {"estimate": scorer.effects(rows)}
+
+
+def intervals_of(conformal: Calibration, level: float, rows: Rows) -> dict[str, Array]:
+    estimate = conformal.scorer.effects(rows)
+    radius, borrowed, short = conformal.radii(rows, level)
+    return {
+        "estimate": estimate,
+        "low": estimate - radius,
+        "high": estimate + radius,
+        "borrowed": borrowed,
+        "short": short,
+    }
+
+
+def scores_of(partition: Partition, rows: Rows) -> dict[str, Array]:
+    scored = partition.scorer(rows).effect()
+    return groups_of(partition.tree, rows) | {
+        "estimation": ~partition.search.halves.discovery(rows) | (partition.tree.cut is None),
+        "score": scored.score[0],
+        "mass": scored.mass,
+        "weight": rows.weight,
+        "extra_variance": scored.doubt[0],
+    }

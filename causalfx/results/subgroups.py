@@ -1,21 +1,18 @@
 """The result of subgroups() and partition()."""
 
-from collections import Counter
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalfx.chunks import one_blas_thread
 from causalfx.core.inference import Estimates, check_level
-from causalfx.core.scores import Scored
 from causalfx.core.trees.partition import Partition
 from causalfx.errors import CausalfxError, DataError, check_count, check_option
 from causalfx.formula.design import Description
 from causalfx.formula.source import Source
 from causalfx.report.summary import Summary
-from causalfx.results import group_views
+from causalfx.results import group_views, per_row
 from causalfx.results.common import (
     Reported,
     estimates_table,
@@ -25,10 +22,9 @@ from causalfx.results.common import (
     warn,
 )
 from causalfx.results.diagnostics import Diagnostics
-from causalfx.results.per_row import per_row
 from causalfx.results.rules import Rules
 from causalfx.results.sensitivity import Sensitivity, score_scale
-from causalfx.rows import Array, Rows
+from causalfx.results.stability import recurrences
 
 
 class Subgroups(Reported):
@@ -134,7 +130,7 @@ class Subgroups(Reported):
         """
         tree = self._partition.tree
         used = [node.cut.column for _, node in tree.nodes() if node.cut]
-        return self._per_row(data, partial(_groups, tree), used)["subgroup"]
+        return self._per_row(data, partial(per_row.groups_of, tree), used)["subgroup"]
 
     def predict(self, data: Any = None) -> pd.Series:
         """Each row's estimated effect, which is finer than its group's.
@@ -147,7 +143,9 @@ class Subgroups(Reported):
         >>> len(tree.predict(trial.data.head(3)))
         3
         """
-        return self._per_row(data, partial(_effects, self._partition.predictor))["estimate"]
+        return self._per_row(data, partial(per_row.effects_of, self._partition.predictor))[
+            "estimate"
+        ]
 
     def predict_interval(self, data: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """Conformal intervals for individual effects: `estimate`, `low` and `high`.
@@ -167,7 +165,9 @@ class Subgroups(Reported):
         if reason := self._no_intervals():
             raise CausalfxError(f"predict_interval() {reason}. Use conf_int() for the groups.")
         table = self._per_row(
-            data, partial(_intervals, self._partition.conformal, level), known_propensity=True
+            data,
+            partial(per_row.intervals_of, self._partition.conformal, level),
+            known_propensity=True,
         )
         if isinstance(table, pd.DataFrame):
             if borrowed := int(table["borrowed"].sum()):
@@ -238,7 +238,7 @@ class Subgroups(Reported):
         >>> bool(abs(first.score.mean() - tree.conf_int().estimate[0]) < 1e-9)
         True
         """
-        return self._per_row(None, partial(_scores, self._partition))
+        return self._per_row(None, partial(per_row.scores_of, self._partition))
 
     def quality(self, data: Any = None, truth: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """The variance of effects across groups and within them, and the mean interval width.
@@ -286,30 +286,7 @@ class Subgroups(Reported):
         ['first split', 'x4', 1.0]
         """
         check_count("repeats", repeats, 1)
-        partition, seen = self._partition, Counter[tuple[str, str]]()
-        rows, sample, paths = (
-            partition.search.rows,
-            partition.problem.sample,
-            partition.tree.leaves(),
-        )
-        own = partition.tree.assign(rows)
-        seen.update({("rule", self._rules(path)): 0 for path in paths})
-        for seed in range(sample.seed + 1, sample.seed + 1 + repeats):
-            with one_blas_thread():
-                tree = partition.regrown(seed)
-            cuts = [node.cut for _, node in tree.nodes() if node.cut]
-            seen["first split", self._rules.name(cuts[0].column) if cuts else "none"] += 1
-            seen.update(("any split", self._rules.name(c)) for c in {cut.column for cut in cuts})
-            both = pd.crosstab(own, tree.assign(rows)).to_numpy()
-            shared = both / (both.sum(0) + both.sum(1)[:, None] - both)
-            seen.update(("rule", self._rules(p)) for p, s in zip(paths, shared.max(1)) if s >= 0.8)
-        kinds = ["first split", "any split", "rule"]
-        ordered = sorted(
-            seen.items(), key=lambda item: (kinds.index(item[0][0]), -item[1], item[0][1])
-        )
-        return pd.DataFrame(
-            [(*key, count / repeats) for key, count in ordered], columns=["kind", "name", "share"]
-        )
+        return recurrences(self._partition, self._rules, repeats)
 
     def tests(self) -> pd.DataFrame:
         """Tests of no effect on average, and of the same effect everywhere.
@@ -433,7 +410,7 @@ class Subgroups(Reported):
         known_propensity: bool = False,
     ) -> Any:
         encoder = self._about.encoder.restricted(splitters, known_propensity)
-        return per_row(data, self._source, self._partition.problem.sample, encoder, measure)
+        return per_row.answer(data, self._source, self._partition.problem.sample, encoder, measure)
 
     def _no_intervals(self) -> str:
         if self._about.clusters:
@@ -444,34 +421,3 @@ class Subgroups(Reported):
     def _need_treatment(self, question: str) -> None:
         if not self._about.treatments:
             raise CausalfxError(f"{question} checks a causal claim, and partition() makes none.")
-
-
-def _groups(tree: Any, rows: Rows) -> dict[str, Array]:
-    return {"subgroup": tree.assign(rows) + 1}
-
-
-def _effects(scorer: Any, rows: Rows) -> dict[str, Array]:
-    return {"estimate": scorer.effects(rows)}
-
-
-def _intervals(conformal: Any, level: float, rows: Rows) -> dict[str, Array]:
-    estimate = conformal.scorer.effects(rows)
-    radius, borrowed, short = conformal.radii(rows, level)
-    return {
-        "estimate": estimate,
-        "low": estimate - radius,
-        "high": estimate + radius,
-        "borrowed": borrowed,
-        "short": short,
-    }
-
-
-def _scores(partition: Partition, rows: Rows) -> dict[str, Array]:
-    scored: Scored = partition.scorer(rows).effect()
-    return _groups(partition.tree, rows) | {
-        "estimation": ~partition.search.halves.discovery(rows) | (partition.tree.cut is None),
-        "score": scored.score[0],
-        "mass": scored.mass,
-        "weight": rows.weight,
-        "extra_variance": scored.doubt[0],
-    }

@@ -7,6 +7,7 @@ import numpy as np
 from causalfx.core.curves.curve import Curve
 from causalfx.core.links import Clipped
 from causalfx.core.means import MeanSums
+from causalfx.core.outside import learner_name
 from causalfx.core.problem import Problem
 from causalfx.core.scores import Scorer
 from causalfx.rows import Array, Rows
@@ -43,5 +44,5 @@ def fit(problem: Problem) -> Curve:
     noise = replace(noise, df=min(df.min(), max(fewest - 1, 1)))
     label = "Cross-fitted doubly robust means (the treatment has levels, so nothing is smoothed)"
     if problem.learner is not None:
-        label += f", on {type(getattr(problem.learner, 'estimator', problem.learner)).__name__}"
+        label += f", on {learner_name(problem.learner)}"
     return Curve(_Indicators(layout.arms), means, means, noise, Clipped(layout.outcome_kind), label)

@@ -10,6 +10,7 @@ from causalfx.core.curves.curve import Curve
 from causalfx.core.dose_basis import CurveBasis, coefficients, projection
 from causalfx.core.inference import matrix_root
 from causalfx.core.links import Clipped, Identity
+from causalfx.core.outside import learner_name
 from causalfx.core.problem import Problem
 from causalfx.rows import Array, Rows
 
@@ -49,8 +50,7 @@ class FirstStage:
 
 
 def cross_fitted(problem: Problem) -> str:
-    name = "kernel ridge" if problem.learner is None else type(problem.learner).__name__
-    return f"debiasing cross-fitted {name} by weighted residuals"
+    return f"debiasing cross-fitted {learner_name(problem.learner)} by weighted residuals"
 
 
 def capped_weights(problem: Problem, rows: Rows) -> tuple[Array, tuple[str, ...]]:
@@ -96,7 +96,7 @@ def with_learner(problem: Problem, selection: str | None) -> Curve:
     The built-in model estimates that bias from the cross-fitted residuals. The two-stage curve
     is corrected by it, and the plug-in curve's intervals widen by it.
     """
-    first, name = FirstStage.fit(problem), type(problem.learner).__name__
+    first, name = FirstStage.fit(problem), learner_name(problem.learner)
     curve = first.smoothed(problem, first.residual, adjust=True, selection=selection)
     if selection is not None:
         label = f"Two stages on {name}, debiased by kernel ridge on its cross-fitted residuals"

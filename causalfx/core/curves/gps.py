@@ -16,10 +16,6 @@ REPLICATES = 100
 BOOTSTRAP_STREAM = 100
 
 
-def _quadratic(dose: Array, score: Array) -> list[Array]:
-    return np.broadcast_arrays(1.0, dose, dose**2, score, score**2, dose * score)  # type: ignore[return-value]
-
-
 def fit(problem: Problem) -> Curve:
     sample, basis = problem.sample, problem.basis
     rows, (dose,) = sample.gather(), basis.doses
@@ -38,14 +34,13 @@ def fit(problem: Problem) -> Curve:
         def score(warped: Array) -> Array:
             return np.exp(-((warped - expected) ** 2) / (2 * variance))
 
-        terms = np.column_stack(_quadratic(observed[0], score(observed[-1])))
+        dose, own = observed[0], score(observed[-1])
+        terms = np.column_stack([np.ones(len(rows)), dose, dose**2, own, own**2, dose * own])
         mixing = orthonormal(terms)
         coef = mixing @ least_squares(rows.outcome - offset, terms @ mixing, weight)
-        each = (
-            coef @ [term @ weight for term in _quadratic(raw, score(warped))]
-            for raw, warped in zip(anchors[0], anchors[-1])
-        )
-        return offset + np.fromiter(each, float) / weight.sum()
+        scores, share, at = score(anchors[-1][:, None]), weight / weight.sum(), anchors[0]
+        mean = scores @ share
+        return offset + coef @ [np.ones(len(at)), at, at**2, mean, scores**2 @ share, at * mean]
 
     project = projection(basis)
     coef = coefficients(project, curve(rows.weight))

@@ -1,6 +1,7 @@
 """Choose cuts on the discovery rows. The estimation rows lend their covariates, for counts only."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,22 +34,21 @@ def roomy_cuts(histogram: Histogram, rows: Rows, arms: int, least: float, cluste
 class HonestSearch:
     """Rows are numbered discovery first. `evidence` and `predicted` are for those alone."""
 
+    settings: Any
     binning: Binning
     rows: Rows  # without their covariates
     bins: Array
     evidence: Evidence
     predicted: Array
     arms: int
-    alpha: float
-    min_share: float
 
     def __call__(self, members: Array) -> Cut | None:
         found = len(self.predicted)
         own, others = members[members < found], members[members >= found]
-        if min(len(own), len(others)) < 2 * max(LEAST_ROWS, self.min_share * found):
+        if min(len(own), len(others)) < 2 * max(LEAST_ROWS, self.settings.min_share * found):
             return None
         scan = Scan(self.evidence[own], self.binning.labelled)
-        clustered, least = self.evidence.clusters is not None, self.min_share * found
+        clustered, least = self.evidence.clusters is not None, self.settings.min_share * found
         held = Histogram(self.bins[:, others], scan.histogram.order)
         allowed = roomy_cuts(scan.histogram, self.rows[own], self.arms, least, clustered)
         allowed &= roomy_cuts(held, self.rows[others], self.arms, least, clustered)
@@ -57,7 +57,7 @@ class HonestSearch:
             return None
 
         singles, pair_p, pair = scan.test(allowed)
-        level = self.alpha * len(own) / found
+        level = self.settings.alpha * len(own) / found
         tested = bool(min(singles.min(), pair_p) <= level)
         root = len(own) == found  # whether to split it at all is decided by a test on every row
         if pair_p < singles.min() and (tested or root):

@@ -8,114 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from causalfx.chunks import Chunks
 from causalfx.core.features import Steps
 from causalfx.core.inference import Estimates
 from causalfx.core.means import MeanSums
 from causalfx.core.problem import Problem
 from causalfx.core.scores import Scored, Scorer
 from causalfx.core.trees.conformal import Calibration
-from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS, HonestSearch, roomy_cuts
-from causalfx.core.trees.r2p import R2PSearch
-from causalfx.core.trees.scan import Evidence, Scan
-from causalfx.core.trees.tree import Binning, Tree, grow
+from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS
+from causalfx.core.trees.search import Halves, Search, any_difference
+from causalfx.core.trees.tree import Tree
 from causalfx.errors import DataError
-from causalfx.rows import Array, Rows, Sample, scramble
-
-SPLIT_STREAM = 2
-MOST_SEARCHED_ROWS = 200_000  # half of them choose the cuts; every other row estimates
-MOST_SEARCHED_CELLS = 10_000_000
-GATE_SHARE = 0.05  # the smallest side of a cut in the test for any difference
-
-
-@dataclass(frozen=True)
-class Halves:
-    """Which rows are gathered for the search, and which half of those is for discovery."""
-
-    seed: int
-    share: float
-
-    @staticmethod
-    def of(sample: Sample) -> "Halves":
-        width = sample.pilot.numeric.shape[1] + sample.pilot.codes.shape[1] + 1
-        most = min(MOST_SEARCHED_ROWS, max(MOST_SEARCHED_CELLS // width, 20_000))
-        # Whole clusters are drawn, and a search needs enough of them.
-        return Halves(sample.seed, min(max(most / sample.count, 100 / sample.units), 1.0))
-
-    def searched(self, rows: Rows) -> Array:
-        return scramble(rows.unit, self.seed, SPLIT_STREAM) < self.share
-
-    def discovery(self, rows: Rows) -> Array:
-        return scramble(rows.unit, self.seed, SPLIT_STREAM) < self.share / 2
-
-
-@dataclass(frozen=True)
-class Search:
-    """The searched rows, the models of their discovery half, and the tree that they suggest."""
-
-    halves: Halves
-    rows: Rows
-    binning: Binning
-    bins: Array
-    scorer: Scorer | None  # None if the rows are too few to halve
-    tree: Tree
-
-    @staticmethod
-    def run(problem: Problem, settings: Any, level_counts: tuple[int, ...]) -> "Search":
-        sample, arms = problem.sample, problem.sample.layout.arms
-        halves = Halves.of(sample)
-        rows = (sample if halves.share == 1 else sample.where(halves.searched)).gather()
-        binning = Binning.fit(rows.splitters, level_counts)
-        search = Search(halves, rows, binning, binning(rows.splitters), None, Tree())
-        first = halves.discovery(rows)
-        found, held = rows[first], rows[~first]
-        for half in (found, held):
-            fewest = np.bincount(half.arm, minlength=arms).min() if arms else LEAST_ARM_ROWS
-            if len(half) < LEAST_ROWS or fewest < LEAST_ARM_ROWS or np.ptp(half.outcome) == 0:
-                return search
-        discovery = sample.of(found)
-        if len(found) > 2 * len(sample.pilot):
-            discovery = replace(discovery, pilot=found[:: len(found) // len(sample.pilot)])
-        discovery = replace(discovery, chunks=Chunks(list(found.batches(25_000))))
-        scorer = Scorer.fit(discovery, problem.learner, problem.classifier, problem.target)
-        search = replace(search, scorer=scorer)
-        if not level_counts:
-            return search
-        if settings.tested:
-            order = np.argsort(~first, kind="stable")
-            scored = Scored.join(discovery.chunks.map(scorer).collect()).effect()
-            evidence = _evidence(search.bins[:, first], found, scored, sample.layout.clustered)
-            slim = replace(rows, numeric=rows.numeric[:, :0], splitters=rows.splitters[:, :0])[
-                order
-            ]
-            choose: Callable = HonestSearch(
-                binning,
-                slim,
-                search.bins[:, order],
-                evidence,
-                scored.predicted[0],
-                arms,
-                settings.alpha,
-                settings.min_share,
-            )
-            return replace(search, tree=grow(rows.splitters[order], choose, settings.max_depth))
-        scored = scorer(held, held_out=False).effect()
-        arm = held.arm if arms else np.zeros(len(held), int)
-        choose = R2PSearch(
-            settings,
-            binning,
-            search.bins[:, ~first],
-            scored.predicted[0],
-            scored.residual,
-            arm,
-            arms or 1,
-        )
-        return replace(search, tree=grow(held.splitters, choose, settings.max_depth))
-
-
-def _evidence(bins: Array, rows: Rows, scored: Scored, clustered: bool) -> Evidence:
-    clusters = rows.unit if clustered else None
-    return Evidence(bins, scored.score[0], scored.mass, rows.weight * scored.precision, clusters)
+from causalfx.rows import Array, Rows, Sample
 
 
 @dataclass(frozen=True)
@@ -176,7 +79,7 @@ class Partition:
             _measure(sample, scorer, member, search.halves.searched)
         )
         estimates, size = sums.estimates(), len(tree.leaves())
-        test = _test_any_difference(search, Scored.join(scored), sample)
+        test = any_difference(search, Scored.join(scored), sample)
         groups, counts = estimates[1 : 1 + size], counts[[0, *range(1 + size, 1 + 2 * size)]]
         if settings.tested and not test[1] <= settings.alpha:
             tree, groups, counts = Tree(), estimates[:1], counts[[0, 0]]
@@ -253,16 +156,3 @@ def _benefit_label(scorer: Scorer, halves: Halves, edges: Array, rows: Rows) -> 
 def _measure(sample: Sample, scorer: Scorer, member: Any, keep: Any = None) -> _Measure:
     centre = 0.0 if sample.pilot.dose.size else float(sample.pilot.outcome.mean())
     return _Measure(scorer, member, centre, sample.layout.clustered, keep)
-
-
-def _test_any_difference(search: Search, scored: Scored, sample: Sample) -> tuple[float, float]:
-    if not len(search.bins):
-        return np.nan, np.nan
-    layout, rows = sample.layout, search.rows
-    scan = Scan(_evidence(search.bins, rows, scored, layout.clustered), search.binning.labelled)
-    allowed = roomy_cuts(
-        scan.histogram, rows, layout.arms, GATE_SHARE * len(rows), layout.clustered
-    )
-    if not allowed.any():
-        return np.nan, np.nan
-    return float(np.abs(scan.z[allowed]).max()), scan.any_difference(allowed)

@@ -1,0 +1,67 @@
+"""Learn the encoder: evaluate each term on the pilot, and freeze its state."""
+
+from causalfx.formula.encoder import Encoder, Levels
+from causalfx.formula.factors import Factor, Variable
+from causalfx.formula.parse import Term
+from causalfx.formula.roles import Roles
+from causalfx.formula.survey import Survey
+from causalfx.formula.terms import Columns, Values, check_width
+from causalfx.formula.treatment import (
+    check_single_column,
+)
+
+
+def _with_extremes(term: Term, survey: Survey, values: Values) -> Values:
+    """The pilot, with each column's extremes in it, so that a spline's bounds hold every row."""
+    own = {variable: values[variable] for factor in term for variable in factor.variables}
+    for variable in own.keys() & survey.low.keys():
+        column = own[variable] = own[variable].copy()
+        column[[column.argmin(), column.argmax()]] = survey.low[variable], survey.high[variable]
+    return own
+
+
+def learn_encoder(roles: Roles, levels: Levels, survey: Survey, values: Values) -> Encoder:
+    def plain_levels(term: Term) -> bool:
+        return len(term) == 1 and term[0].bare and term[0].variables[0] in levels.labels
+
+    def learn(*term: Factor) -> Columns | Variable:
+        if plain_levels(term):
+            return term[0].variables[0]
+        # One column is enough for a spline, and extremes of several may never meet in a row.
+        simple = all(factor.bare or len(factor.variables) > 1 for factor in term)
+        return Columns.learn(term, values if simple else _with_extremes(term, survey, values))
+
+    sizes = {
+        term: len(levels.labels[term[0].variables[0]])
+        for term in roles.covariates
+        if plain_levels(term)
+    }
+    factors = [term for term in sizes if sizes[term] > 2]
+    width = sum(sizes[term] for term in factors)
+    numeric = []
+    for term in roles.covariates:
+        if term not in factors:
+            numeric.append(learn(*term))
+            width += getattr(numeric[-1], "width", 1)
+            check_width(width, "The formula")
+    check_width(width, "The formula")
+    outcome, *doses = (learn(f) for f in (roles.parsed.outcome, *roles.parsed.treatments))
+    if isinstance(outcome, Columns):
+        check_single_column(outcome, "outcome", "Fit one numeric outcome at a time.")
+    for dose in doses:
+        if isinstance(dose, Columns):
+            check_single_column(dose, "treatment", "Mark the dose itself: treat(dose).")
+    scale = survey.high[roles.weights] if roles.weights else 1.0
+    return Encoder(
+        levels,
+        outcome,
+        tuple(doses),
+        tuple(numeric),
+        tuple(term[0].variables[0] for term in factors),
+        roles.splitters,
+        roles.weights,
+        roles.cluster,
+        roles.by,
+        roles.propensity,
+        scale,
+    )
