@@ -118,6 +118,10 @@ def _at_level(number: int, rows: Rows) -> Array:
     return rows.level == number
 
 
+def _dose_range(rows: Rows) -> list[Array]:
+    return [rows.dose.min(0), rows.dose.max(0)]
+
+
 def _parts(design: Design) -> list[Sample]:
     """The rows of each level of `by`, or all of them."""
     about, sample, by = design.description, design.sample, design.description.encoder.by
@@ -128,11 +132,10 @@ def _parts(design: Design) -> list[Sample]:
     for number, level in enumerate(about.encoder.levels.labels[by]):
         part = sample.where(partial(_at_level, number))
         arguments.check_part(about, part, f" where {by.column} is {level!r}")
-        if not part.layout.arms and part.small:
-            doses = np.clip(part.pilot.dose, *part.layout.dose_limits.T)
-            part = replace(
-                part, layout=replace(part.layout, dose_limits=np.c_[doses.min(0), doses.max(0)])
-            )
+        if not part.layout.arms:
+            doses = np.clip(np.vstack(part.total(_dose_range)), *part.layout.dose_limits.T)
+            limits = np.c_[doses.min(0), doses.max(0)]
+            part = replace(part, layout=replace(part.layout, dose_limits=limits))
         parts.append(part)
     return parts
 

@@ -21,6 +21,12 @@ def resolve_method(method: Any, known: tuple[type, ...]) -> Any:
     if isinstance(method, known):
         return method
     by_name = {kind.name: kind for kind in known}  # type: ignore[attr-defined]
+    if isinstance(method, type):
+        raise CausalfxError(f"method= takes an object, not its class. Write {method.__name__}().")
+    if isinstance(method, str) and method.lower() == "aipw":  # its nearest name is another method
+        raise CausalfxError(
+            "Unknown method 'aipw'. For arms, the default method is that estimator."
+        )
     check_option("method", method, by_name)
     return by_name[method]()
 

@@ -117,7 +117,7 @@ def test_group_means_have_the_usual_standard_errors(rng):
         np.array([np.arange(50) < 20, np.arange(50) >= 20]),
     )
     means = MeanSums.of(
-        np.full(2, 1e9), scores, np.ones(50), 0 * scores, 1.0 * inside, None
+        np.full(2, 1e9), scores, np.ones(50), 0 * scores, np.zeros((1, 0, 50)), 1.0 * inside, None
     ).estimates()
     assert means.std_error == pytest.approx(
         [stats.sem(scores[0, rows]) for rows in inside], rel=1e-6

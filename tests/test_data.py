@@ -170,8 +170,13 @@ def with_cells(column, *cells):
         (with_cells("y", "12%", "$1,200"), CURVE, r"y holds .*'12%' and '\$1,200'"),
         (with_cells("w", "."), TRIAL, "w holds numbers stored as text"),
         (with_cells("g", "A ", "B"), FULL, "g spells one label in several ways"),
+        (with_cells("g", "a.", "ｂ"), FULL, "g spells one label in several ways"),
         (with_cells("g", "n/a"), FULL, "may mean missing"),
-        (lambda df: df.assign(w=np.resize(["Yes", "yes ", "YES", "No"], 300)), TRIAL, "str.strip"),
+        (
+            lambda df: df.assign(w=np.resize(["Yes", "yes ", "YES", "No"], 300)),
+            TRIAL,
+            "'yes ': 'Yes'",
+        ),
         (
             lambda df: df.assign(x=np.resize(["2020-01-31", "2021-02-01"], 300)),
             CURVE,
@@ -250,13 +255,20 @@ def test_a_bad_setting_is_refused(make):
 
 
 @pytest.mark.parametrize(
-    ("spell", "unit"), [("{:.2f}%", 1), ("${:,.2f}", 1000), ("{:.2f} kg", 1), ("comma", 1)]
+    "spell",
+    [
+        "{:.2f}%".format,
+        "${:,.2f}".format,
+        "{:.2f} kg".format,
+        lambda v: f"{v:.2f}".replace(".", ","),
+        lambda v: f"{v:.2f}".replace("-", "−"),
+        lambda v: f"({-v:.2f})" if v < 0 else str(v),
+        lambda v: f"{-v:.2f}-" if v < 0 else str(v),
+    ],
 )
-def test_the_suggested_line_really_repairs_numbers_stored_as_text(df, spell, unit):
-    numbers = (df.x * unit).round(2)
-    df["x"] = [
-        f"{v:.2f}".replace(".", ",") if spell == "comma" else spell.format(v) for v in numbers
-    ]
+def test_the_suggested_line_really_repairs_numbers_stored_as_text(df, spell):
+    numbers = (df.x * 1000).round(2)
+    df["x"] = numbers.map(spell)
     with pytest.raises(DataError) as error:
         dose_response(CURVE, df)
     exec(re.search(r"df\['x'\] = .*", str(error.value))[0], {"df": df, "pd": pd})
@@ -342,3 +354,34 @@ for terms in ("C(many)", "C(a):C(b)", "C(a) + C(b) + C(c)", "bs(a, df=100000)"):
 def test_a_design_past_the_limits_is_refused_before_it_is_allocated():
     run = subprocess.run([sys.executable, "-c", LIMITS], capture_output=True, text=True)
     assert run.stdout.split() == ["True"] * 4, run.stderr
+
+
+@pytest.mark.parametrize(("column", "code"), [("y", -99), ("x", 999), ("flag", 9), ("w", -99)])
+def test_a_code_for_missing_is_named_however_common(df, column, code):
+    df[column] = df[column].astype(float).where(df.index >= 60, code)
+    with pytest.warns(CausalfxWarning, match=f"{column} reaches {code}"):
+        dose_response("flag ~ treat(w) + x" if column == "flag" else TRIAL, df)
+
+
+@pytest.mark.parametrize("role", ["cluster", "by"])
+def test_blank_text_does_not_become_a_group(df, role):
+    df["k"] = np.resize(["", *"abcdefghijk"], 300)
+    with pytest.raises(DataError, match="may mean missing"):
+        dose_response(CURVE, df, **{role: "k"})
+
+
+def test_the_event_is_the_second_label_whatever_its_case_or_as_declared(df):
+    expected = dose_response("flag ~ treat(d)", df).conf_int()
+    jobs = pd.Categorical.from_codes(1 * df.flag, ["Unemployed", "Employed"])
+    for labels in (df.flag.map({False: "no", True: "Yes"}), jobs):
+        assert_same(expected, dose_response("flag ~ treat(d)", df.assign(flag=labels)).conf_int())
+
+
+def test_questions_that_would_mislead_are_refused_or_warned_of(df):
+    tree = subgroups(TRIAL, df)
+    with pytest.raises(DataError, match="before treatment"):
+        tree.effects(df.y > 0)
+    with pytest.raises(DataError, match="averages over x"):
+        dose_response(CURVE, df).predict({"d": 1, "x": 0})
+    with pytest.warns(CausalfxWarning, match="extrapolations"):
+        tree.predict({"x": [20]})

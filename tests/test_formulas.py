@@ -116,6 +116,10 @@ def test_c_takes_each_value_of_a_dose_as_a_level(df):
         ("y ~ treat(d) + I(x.rank())", "other rows"),
         ("y ~ treat(d) + x | g", "by=.*split_on=.*C"),
         ("y ~ treat(d) + (1 | g)", "by="),
+        ("y ~ treat(d) + x-z", "never added"),
+        ("y ~ treat(d) + lag(x)", "other rows"),
+        ("y ~ treat(d) + I(k > 1 & k < 4)", "brackets"),
+        ("y ~ treat(C(g, Treatment('b')))", "control="),
         ("y ~ treat(d) + x z", "Join terms"),
         ("y ~ treat(d) + x##z", "a:b"),
         ("y ~ treat(d) + ifelse(x > 0, 1, 0)", "np.where"),
@@ -160,3 +164,15 @@ def test_transforms_remember_their_state_for_new_rows(df):
     np.testing.assert_allclose(tree.predict(df[:3]), tree.predict()[:3])
     with pytest.raises(DataError, match=rf"bs\(z, df=4\) is defined from {df.z.min():.6g}"):
         tree.predict(df.assign(z=99))
+
+
+@pytest.mark.parametrize("terms", ["treat(w)*x", "treat(w)*g", "treat(i.w) + w:x + x"])
+def test_levels_interact_as_written(df, terms):
+    reference = smf.ols("y ~ w*g" if "g" in terms else "y ~ w*x", df).fit()
+    expected = (reference.predict(df.assign(w=1)) - reference.predict(df.assign(w=0))).mean()
+    assert slope(f"y ~ {terms}", df) == pytest.approx(expected)
+
+
+def test_an_interaction_with_an_empty_cell_is_refused(df):
+    with pytest.raises(DataError, match="cannot be told apart"):
+        slope("y ~ treat(w)*g", df.query("g != 'a' or w == 0"))

@@ -83,6 +83,18 @@ class Bends:
 
 
 @dataclass(frozen=True)
+class Cutoff:
+    """Whether an earlier feature is above a threshold."""
+
+    source: int
+    threshold: float
+    size = 1
+
+    def fill(self, known: Array, rows: Rows, out: Array) -> None:
+        out[0] = 2.0 * (known[self.source] > self.threshold)
+
+
+@dataclass(frozen=True)
 class Products:
     """Products of pairs of earlier features."""
 
@@ -108,7 +120,7 @@ class Steps:
         out[:] = self.group(rows) == np.arange(self.size)[:, None]
 
 
-Stage = Combinations | Bends | Products | Steps
+Stage = Combinations | Bends | Cutoff | Products | Steps
 
 
 @dataclass(frozen=True)

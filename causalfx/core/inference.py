@@ -32,6 +32,14 @@ def matrix_root(covariance: Array) -> Array:
     return scale[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
 
 
+def shortfall(own: Array, other: Array) -> Array:
+    """What must be added to one covariance for it to be at least another in every direction."""
+    root = matrix_root(own + other)
+    inverse = np.linalg.pinv(root)
+    excess, axes = np.linalg.eigh(inverse @ (other - own) @ inverse.T)
+    return root @ (axes * np.maximum(excess, 0)) @ (root @ axes).T
+
+
 @dataclass(frozen=True)
 class Estimates:
     """Values whose errors are `loading` times independent standard normals."""

@@ -24,7 +24,14 @@ THRIFT = {"curve": 1.5, "detail": 1.5, "product": 1.5, "index curve": 1.5, "hidd
 CURVE_THRIFT = THRIFT | {"modifier": 3.0}
 # The least signal that the cautious prior allows a block, in units of one row's noise at 1,000
 # rows. It is greatest where the covariates and the dose are hardest to tell apart.
-CAUTION = {"index curve": 30, "bend": 5, "modifier": 5, "wiggle": 4, "hidden": 0}
+CAUTION = {
+    "index curve": 30,
+    "bend": 5,
+    "modifier": 5,
+    "index modifier": 5,
+    "wiggle": 4,
+    "hidden": 0,
+}
 LEAST_CAUTION = 10.0
 
 
@@ -51,7 +58,9 @@ class Spread:
     @staticmethod
     def fit(values: Array, residuals: Array, weight: Array, features: Features) -> "Spread | None":
         """None if the noise is even. Absolute residuals resist heavy tails better than squares."""
-        columns = _stiff_columns(features, ["linear", "curve"])[:200]
+        # A curve averages over the covariates, so no kind of row may count for less in it.
+        roles = [] if "bend" in features.roles else ["linear", "curve"]
+        columns = _stiff_columns(features, roles)[:200]
         values, size = values[columns], np.abs(residuals) / (np.abs(residuals).mean() + 1e-300)
         z = z_statistics(values[1:], (weight * (size - np.average(size, weights=weight)))[None])
         if z.max(initial=0) < 3.2 and z_excess(z) < 2.5:
@@ -167,7 +176,7 @@ def fit_ridge(
     target: Callable[[Rows], Array] = outcome_of,
     folds: int = 1,
 ) -> Ridge:
-    """Iterate on the pilot, then take one Newton step on all the rows."""
+    """Iterate on the pilot, then on all the rows, where one step is usually enough."""
     pilot = sample.pilot
     observed, values = target(pilot), features(pilot)
     mean = np.average(observed, weights=pilot.weight)
@@ -194,8 +203,19 @@ def fit_ridge(
     if sample.small and folds == 1:
         current = link.linear and model.spread is None
         return model.refit(model.moments if current else model.measure(pilot, values))
-    by_fold = sample.total(partial(model.measure_folds, folds, sample.seed))
-    return replace(model.refit(sum(by_fold[1:], by_fold[0])), folds=by_fold)
+    for _ in range(NEWTON_STEPS):
+        by_fold = sample.total(partial(model.measure_folds, folds, sample.seed))
+        before, model = model.coef, model.refit(sum(by_fold[1:], by_fold[0]))
+        step = model.coef - before
+        # The pilot may lack a rare level's rows, so the dummies' own coefficients are watched too.
+        move = max(
+            np.abs(step @ values).mean() * 4,
+            2 * np.abs(step[features.roles == "linear"]).max(initial=0),
+        )
+        if link.linear or sample.small or move < 1:
+            break
+        model = replace(model, coef=before + np.clip(step, -1, 1))
+    return replace(model, folds=by_fold)
 
 
 def _design_effect(sample: Sample, values: Array, target: Array, features: Features) -> float:

@@ -8,6 +8,10 @@ from causalfx.core.inference import Estimates, matrix_root
 from causalfx.core.sandwich import Noise, UnitSums, effective_units
 from causalfx.rows import Array
 
+# An arm with no events has no sample variance, yet its risk may be 3 / n. As in Agresti and
+# Coull's interval, each arm is allowed the variance of a few more events than it shows.
+UNSEEN_EVENTS = 3
+
 
 @dataclass(frozen=True)
 class MeanSums:
@@ -19,6 +23,7 @@ class MeanSums:
     centre: Array
     totals: Array  # of score, mass and doubt, for each ratio
     products: Array | UnitSums  # of score and mass: their squares, or their sums by cluster
+    reach: Array  # of one event, and of its square, for each ratio and arm
 
     @staticmethod
     def of(
@@ -26,26 +31,32 @@ class MeanSums:
         score: Array,
         mass: Array,
         doubt: Array,
+        reach: Array,
         weight: Array,
         clusters: Array | None,
     ) -> "MeanSums":
-        """`score`, `mass` and `doubt` have a line for each ratio. `weight` may have too."""
+        """`score` and `doubt` have a line for each ratio, and `weight` may have too.
+
+        `reach` has a matrix for each ratio, or one for all, with a line for each arm.
+        """
         both = np.vstack(
             np.broadcast_arrays((score - centre[:, None] * mass) * weight, mass * weight)
         )
         totals = np.vstack([both.sum(1).reshape(2, -1), np.sum(doubt * weight**2, axis=1)])
         products = both @ both.T if clusters is None else UnitSums.of(clusters, both.T)
-        return MeanSums(centre, totals, products)
+        pulls = reach * weight[..., None, :]
+        return MeanSums(centre, totals, products, np.array([pulls.sum(2), (pulls**2).sum(2)]))
 
     def __add__(self, other: "MeanSums") -> "MeanSums":
         products = self.products + other.products  # type: ignore[operator]
-        return MeanSums(self.centre, self.totals + other.totals, products)
+        return MeanSums(self.centre, self.totals + other.totals, products, self.reach + other.reach)
 
     def solve(self) -> tuple[Array, Noise, Array]:
         """The means, their sampling covariance, and the degrees of freedom of each."""
         score, mass, doubt = self.totals
         shift, size = score / mass, len(mass)
-        extra = np.diag(doubt / mass**2)
+        unseen = UNSEEN_EVENTS * np.sum((self.reach[1] / (self.reach[0] + 1e-300)) ** 2, axis=1)
+        extra = np.diag((doubt + unseen) / mass**2)
         if isinstance(self.products, UnitSums):
             clusters, sums = self.products.merged()
             shares = sums[:, size:] / mass

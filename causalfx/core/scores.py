@@ -42,6 +42,7 @@ class Scored:
     residual: Array
     chances: Array  # each arm's propensity, or the dose's residual
     precision: Array  # up to a constant, of the score of an effect
+    reach: Array  # for each arm, how far one more event would move a row's score; or no lines
 
     def effect(self) -> "Scored":
         """From two arms to their difference."""
@@ -49,9 +50,7 @@ class Scored:
             return self
         score, predicted = np.diff(self.score, axis=0), np.diff(self.predicted, axis=0)
         doubt = self.doubt.sum(0, keepdims=True)
-        return Scored(
-            score, self.mass, doubt, predicted, self.residual, self.chances, self.precision
-        )
+        return replace(self, score=score, doubt=doubt, predicted=predicted)
 
     def __getitem__(self, rows: Array) -> "Scored":
         return Scored(*(values[..., rows] for values in vars(self).values()))
@@ -72,6 +71,7 @@ class Scorer:
     shares: Array  # of the arms
     count: int
     noise: Array  # the variance of the residuals in each arm
+    event_lines: int  # one for each arm if the outcome counts events, else none
 
     @staticmethod
     def fit(
@@ -98,7 +98,16 @@ class Scorer:
             weights = np.bincount(pilot.arm, pilot.weight, arms)
             squares = pilot.weight * (pilot.outcome - outcome.predict(pilot)[0]) ** 2
             shares, noise = weights / weights.sum(), np.bincount(pilot.arm, squares, arms) / weights
-        return Scorer(features, outcome, tuple(treatment), target, shares, sample.count, noise)
+        return Scorer(
+            features,
+            outcome,
+            tuple(treatment),
+            target,
+            shares,
+            sample.count,
+            noise,
+            len(shares) * (not link.linear),
+        )
 
     @property
     def probes(self) -> Array:
@@ -142,13 +151,22 @@ class Scorer:
     def _score(self, rows: Rows, held_out: bool) -> Scored:
         if not len(rows):
             lines, flat = np.zeros((len(self.shares), 0)), np.zeros(0)
-            return Scored(lines, flat, lines, lines, flat, lines, flat)
+            return Scored(lines, flat, lines, lines, flat, lines, flat, lines[: self.event_lines])
         covariates = self.features.covariates(rows)
         means = _predict(self.outcome, covariates, rows, self.probes, held_out)
         precision, ones = self._precision(covariates, means), np.ones((1, len(rows)))
         if isinstance(self.features.doses, ConstantBasis):
             residual = rows.outcome - means[0]
-            return Scored(rows.outcome[None], ones[0], 0 * ones, means, residual, ones, ones[0])
+            return Scored(
+                rows.outcome[None],
+                ones[0],
+                0 * ones,
+                means,
+                residual,
+                ones,
+                ones[0],
+                ones[: self.event_lines],
+            )
         if isinstance(self.features.doses, LineBasis):
             slope = np.diff(means, axis=0) / np.ptp(self.probes)
             surprise = rows.dose.T - _predict(self.treatment[0], covariates, rows, None, held_out)
@@ -157,7 +175,7 @@ class Scorer:
             surprise *= np.clip(rows.dose.T, *self.features.doses.limits) == rows.dose.T
             unit = self.features.doses.scale**2
             score, mass = surprise * (surprise * slope + residual) / unit, surprise[0] ** 2 / unit
-            return Scored(score, mass, 0 * ones, slope, residual, surprise, precision)
+            return Scored(score, mass, 0 * ones, slope, residual, surprise, precision, ones[:0])
 
         chances = self.chances(rows, held_out, covariates)
         own = rows.arm == np.arange(len(means))[:, None]
@@ -168,7 +186,8 @@ class Scorer:
         hidden = tilt**2 / np.maximum(chances, 1 / self.count) - chances * weights**2
         doubt = self.noise[:, None] * hidden * (hidden > 1e-9) * (self.clipped(chances) > chances)
         precision = precision * tilt / np.maximum(np.sum(chances * weights**2, axis=0), 1e-12)
-        return Scored(score, mass, doubt, means, residual, chances, precision)
+        reach = (own * weights)[: self.event_lines]
+        return Scored(score, mass, doubt, means, residual, chances, precision, reach)
 
     def tilted(self, chances: Array, treated: Array) -> tuple[Array, Array, Array]:
         """The target's weight on each row, that row's mass, and the weight on its residual."""

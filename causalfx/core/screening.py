@@ -4,6 +4,7 @@ Every covariate enters linearly. Curves and products go to those that predict th
 the treatment, since a term that is weak in one and strong in the other still confounds.
 """
 
+from collections import Counter
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from causalfx.core.axes import Axis
 from causalfx.core.dose_basis import DoseBasis
 from causalfx.core.draft import Draft, RoughFit
-from causalfx.core.features import Bends, Combinations, Features, Products, Steps
+from causalfx.core.features import Bends, Combinations, Cutoff, Features, Products, Steps
 from causalfx.rows import Array, Sample
 
 LEADS = 12  # covariates that get curves, unless more of them show a need
@@ -21,6 +22,7 @@ COARSE = 4  # bends that every lead gets
 PAIRED = 6  # leads whose products all enter
 MOST_PAIRS = 10
 PAIR_POOL = 150
+STEP = 20.0  # the squared z statistics from which a covariate gets a step
 STRONG = 4.0  # a z statistic that chance does not give
 
 
@@ -52,6 +54,27 @@ def z_excess(z: Array) -> float:
     return float(np.max(np.sum(z**2 - 1, axis=0), initial=0) / np.sqrt(2 * max(len(z), 1)))
 
 
+def sharpest_step(values: Array, residuals: Array) -> tuple[float, float]:
+    """The squared z statistic of the greatest break in the residuals along `values`, and its place.
+
+    A smooth fit to a step leaves residuals of opposite signs just before and just after it.
+    """
+    order = np.argsort(values)
+    ordered = values[order]
+    edges = np.r_[0, np.flatnonzero(np.diff(ordered) > 1e-6) + 1, len(values)]
+    sums = np.zeros((2, len(residuals), len(values) + 1))
+    np.cumsum([residuals[:, order], residuals[:, order] ** 2], axis=2, out=sums[:, :, 1:])
+    cuts, reach = edges[1:-1], max(len(values) // 12, 10)
+    start = edges[np.searchsorted(edges, np.maximum(cuts - reach, 0), side="right") - 1]
+    end = edges[np.searchsorted(edges, np.minimum(cuts + reach, len(values)))]
+    change = sums[0][:, end] + sums[0][:, start] - 2 * sums[0][:, cuts]
+    size = np.sum(change**2 / (sums[1][:, end] - sums[1][:, start] + 1e-300), axis=0)
+    if not len(cuts):
+        return 0.0, 0.0
+    best = cuts[np.argmax(size)]
+    return float(size.max()) - len(residuals), float(ordered[best - 1] + ordered[best]) / 2
+
+
 def _ranked(strength: Array) -> Array:
     return np.argsort(-strength.round(6), kind="stable")
 
@@ -70,6 +93,7 @@ class _Screen:
         self.fine: dict[int, Axis] = {}
         self.paired: set[tuple[int, int]] = set()
         self.indices: list[int] = []
+        self.cutoffs: Counter = Counter()  # a covariate is scanned until it shows none, or twice
 
     def _may_matter(self, values: Array, signals: Array) -> bool:
         """With few rows every block is kept, in case. With many, one that the pilot cannot see
@@ -156,11 +180,15 @@ class _Screen:
             draft.cross(self.bends.get(index, [])[:3], [slope], f"modifier:{index} bent by {kind}")
 
     def add_detail(self) -> None:
-        """Add finer bends and products of pairs, where the residuals ask for them."""
+        """Add steps, finer bends and products of pairs, where the residuals ask for them."""
         draft = self.draft
-        for _ in range(4):
+        for _ in range(6):
             self.fit = draft.fit()
-            if not (self._add_waiting_bends() or self._add_fine_bends() + self._add_pairs()):
+            if not (
+                self._add_waiting_bends()
+                or self._add_cutoffs()
+                or self._add_fine_bends() + self._add_pairs()
+            ):
                 break
         # What the treatment's prediction owes to curves is a direction that confounds too.
         curves = np.array(
@@ -173,6 +201,16 @@ class _Screen:
             draft.add(products, "product:all")
         for weights in self.fit.coef[1:4]:
             self._add_index(weights * curves[: len(weights)], "curved index", 0.15, curved=False)
+
+    def _add_cutoffs(self) -> int:
+        added = 0
+        for column in (c for c in self.leads if c in self.bends and self.cutoffs[c] < 2):
+            size, threshold = sharpest_step(self.draft.values[column], self.fit.residuals)
+            self.cutoffs[column] += 1 if size > STEP else 2
+            if size > STEP:
+                self.draft.add(Cutoff(column, threshold), f"detail:step {len(self.draft.labels)}")
+                added += 1
+        return added
 
     def _add_fine_bends(self) -> int:
         before = len(self.fine)

@@ -140,7 +140,9 @@ def _levels(roles: Roles, reader: Reader, survey: Survey, frame: Frame) -> tuple
     for variable in filter(reader.labelled, reader.variables):
         kind, own = reader.kinds[variable.column], counts[variable]
         dtype = frame.table[variable.column].dtype
-        order = dtype.categories.tolist() if kind == "ordered" else None
+        # Dask's unordered categories come in an order that depends on the partitioning.
+        declared = kind == "ordered" or (kind == "category" and not frame.lazy)
+        order = dtype.categories.tolist() if declared else None
         # Clusters are numbered as they appear, so that their labels decide nothing.
         found = list(own) if variable == roles.cluster else ordered_levels(own, order)
         if few and variable == roles.parsed.treatments[0].variables[0]:

@@ -8,7 +8,7 @@ from causalfx.formula.factors import Variable
 from causalfx.formula.roles import Roles
 from causalfx.formula.survey import FEW_VALUES, Reader, Survey
 from causalfx.formula.terms import Columns
-from causalfx.formula.text_checks import check_labels, check_spellings
+from causalfx.formula.text_checks import check_labels, check_no_blanks, check_spellings
 from causalfx.formula.treatment import Treatment
 from causalfx.formula.value_checks import check_distinct, check_not_id
 from causalfx.rows import Rows
@@ -40,8 +40,11 @@ def check_survey(roles: Roles, reader: Reader, survey: Survey, missing: str) -> 
             f"Some rows are incomplete ({survey.reasons}). Fill them in, or pass missing='drop'."
         )
     check_enough(survey.kept, f" of {survey.rows:,} ({survey.reasons})" * bool(survey.dropped))
+    _check_by(roles, survey)
     for variable in filter(reader.labelled, reader.variables):
         counts = survey.counts[variable]
+        if variable in (roles.cluster, roles.by):
+            check_no_blanks(variable.column, counts)
         if variable == roles.cluster:
             check_clusters(len(counts), variable.column)
             labels = [label for label in counts if isinstance(label, str)]
@@ -112,6 +115,9 @@ def _check_variation(roles: Roles, reader: Reader, survey: Survey) -> None:
             f"), which have no average. Model one of them, as in I({outcome.columns[0]} == "
             f"{next(iter(labels))!r}), or convert it to numbers."
         )
+
+
+def _check_by(roles: Roles, survey: Survey) -> None:
     if roles.by and not 1 < len(survey.counts[roles.by]) <= MOST_BY_LEVELS:
         raise DataError(
             f"by={roles.by.column!r} has {len(survey.counts[roles.by]):,} levels, and it needs "

@@ -28,6 +28,8 @@ R_SPELLINGS = {
     "pmax": "np.maximum(a, b)",
     "relevel": "C(column), or treat(column, control=...) for the treatment",
     "cut": "C(np.digitize(column, [10, 20]))",
+    "cbind": "I(events / trials) as the outcome",
+    "interaction": "a:b",
     "s": "the bare column, which the default method already smooths",
     "offset": "the rate as the outcome, as in I(count / exposure)",
 }
@@ -85,7 +87,7 @@ def no_such_column(name: str, columns: list[str]) -> str:
             f"{message} Its columns are {listing(map(repr, columns), 4)}, which suggests lines "
             "above the header. Read the file again with skiprows=1, or however many there are."
         )
-    return f"{message} {suggestion(name, columns)}"
+    return f"{message} {suggestion(name, columns)} If it is in the index, use df.reset_index()."
 
 
 def name_factor(name: str, columns: list[str]) -> Factor:
@@ -96,6 +98,10 @@ def name_factor(name: str, columns: list[str]) -> Factor:
         hint = " For an interaction write a:b, or a*b." if "#" in name else ""
         raise FormulaError(no_such_column(name, columns) + hint)
     return column_factor(name)
+
+
+def _is_column(name: str, columns: list[str]) -> bool:
+    return name in columns or (name[:2] in ("i.", "c.") and name[2:] in columns)
 
 
 def code_factor(text: str, columns: list[str]) -> Factor:
@@ -111,7 +117,7 @@ def code_factor(text: str, columns: list[str]) -> Factor:
         if call and name == "as.numeric":
             return "I("
         # Backticks and dotted names are not Python, so they are replaced before parsing.
-        if quoted is not None or (not call and "." in name and name in columns):
+        if quoted is not None or (not call and "." in name and _is_column(name, columns)):
             variable = name_factor(quoted if name is None else name, columns).variables[0]
             found[alias(variable)] = variable
             return alias(variable)
@@ -127,6 +133,8 @@ def code_factor(text: str, columns: list[str]) -> Factor:
     treated, control = _is_call(tree, "treat"), None
     if treated:
         tree, control = _treatment_arguments(tree)
+        if _is_call(tree, "C") and len(tree.args + tree.keywords) > 1:  # type: ignore[attr-defined]
+            raise FormulaError('Name the reference level with treat(column, control="label").')
     tree = _Aliaser(columns, found).visit(tree)
     used = [found[n.id] for n in ast.walk(tree) if isinstance(n, ast.Name) and n.id in found]
     if not used:
@@ -138,7 +146,7 @@ def _is_call(node: Any, name: str) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
 
 
-def _treatment_arguments(call: Any) -> tuple[ast.expr, Any]:
+def _treatment_arguments(call: Any) -> tuple[Any, Any]:
     if len(call.args) != 1 or any(keyword.arg != "control" for keyword in call.keywords):
         raise FormulaError(
             'treat() takes one column, and perhaps control="label". For several doses write '
@@ -182,6 +190,8 @@ class _Aliaser(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if isinstance(node.op, ast.BitXor):
             raise FormulaError("In Python ^ is not a power. Write **, as in I(age**2).")
+        if isinstance(node.op, ast.BitAnd | ast.BitOr) and isinstance(node.left, ast.Constant):
+            raise FormulaError("Put each comparison in brackets, as in I((k > 1) & (k < 4)).")
         return self.generic_visit(node)
 
     def visit_Call(self, node: Any) -> ast.AST:
@@ -196,11 +206,15 @@ class _Aliaser(ast.NodeTransformer):
             remedy = f"Write {R_SPELLINGS[name]}." if name in R_SPELLINGS else ""
             raise FormulaError(
                 f"Formulas have no function {name}(). "
-                + (remedy or f"NumPy's are np.{name}() and so on. {suggestion(name, KNOWN_NAMES)}")
+                + (remedy or "Use one of NumPy's, as np.name(), or add a column to the data.")
             )
         if name in BASES:
             _check_basis_size(name, node)
         node.args = [self.visit(argument) for argument in node.args]
+        if name == "lag":
+            raise FormulaError(
+                "lag() depends on the other rows. Add the lag to the data as a column."
+            )
         if name == "C" and node.args and getattr(node.args[0], "id", None) in self.found:
             # No result depends on how levels are coded, so any contrast can be ignored.
             return self._name(replace(self.found[node.args[0].id], as_levels=True))

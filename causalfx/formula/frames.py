@@ -41,7 +41,7 @@ def column_names(data: Any) -> list[str]:
         remedy = "Call .collect() on it first." if _library(data) == "polars" else ""
         raise DataError(
             "data must be a pandas, Polars or Dask data frame, or a dict of columns, not "
-            f"{type(data).__name__}. {remedy or 'For a file, use pd.read_csv(path).'}"
+            f"{type(data).__name__}. {remedy or 'Read a file with pandas, and pass it second.'}"
         )
     return [str(name) for name in data.columns]
 

@@ -41,6 +41,10 @@ def describe_layout(
         notes += wild_note(term, extremes, limits[-1]) if getattr(part, "width", 1) == 1 else []
     extremes = _extremes(encoder.outcome, pilot.outcome, survey)
     notes += wild_note(roles.parsed.outcome.label, extremes, tame_limits(pilot.outcome, *extremes))
+    for treatment in treatments:
+        if treatment.levels and all(type(level) in (int, float) for level in treatment.levels):
+            ends = min(treatment.levels), max(treatment.levels)
+            notes += wild_note(treatment.name, ends, tame_limits(np.array(treatment.levels), *ends))
     dose_limits, wild_doses = [], []
     for treatment in (each for each in treatments if not each.levels):
         tame = (treatment.low, treatment.high)

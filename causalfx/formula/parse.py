@@ -38,13 +38,14 @@ def parse(formula: str, columns: list[str], reserved: Collection[str]) -> Parsed
     factors = {i: _factor(formula, t, columns) for i, t in enumerate(tokens) if _is_operand(t)}
     if len(tokens) < 3 or 0 not in factors or not tokens[1].token.startswith("~"):
         raise FormulaError(
-            f"A formula has one outcome, then ~, then terms, as in {EXAMPLE}. For a difference "
-            "or a sum of outcomes write I(after - before)."
+            f"A formula has one outcome, then ~, then terms, as in {EXAMPLE}. For arithmetic "
+            "on outcomes write I(after - before) or I(events / trials)."
         )
     outcome = factors[0]
     treatments = tuple({f.code: f for f in factors.values() if f.treated}.values())
     doses = [column for factor in treatments for column in factor.columns]
     dotted = [c for c in columns if c not in {*reserved, *outcome.columns, *doses}]
+    _check_removals(formula, tokens, factors)
     terms = _expand(formula, tokens, factors, [column_factor(column) for column in dotted])
 
     def has_dose(term: Term) -> bool:
@@ -82,6 +83,24 @@ def _tokens(formula: str) -> list[Token]:
                 "as in `my income`. For an interaction write a:b, or a*b.",
             )
     return tokens
+
+
+def _check_removals(formula: str, tokens: list[Token], factors: dict[int, Factor]) -> None:
+    """To Stata's users x1-x9 is a range, and here it would silently be x1 alone."""
+    for index, factor in factors.items():
+        earlier = {column for i in factors if i < index for column in factors[i].columns}
+        dotted = any(token.token == "." for token in tokens[:index])
+        if (
+            index
+            and tokens[index - 1].token == "-"
+            and not (dotted or earlier >= {*factor.columns})
+        ):
+            raise _at(
+                formula,
+                tokens[index],
+                f"- removes a term, and {factor.label} was never added. List each covariate with "
+                "+, or write I(a - b) for a difference.",
+            )
 
 
 def _is_operand(token: Token) -> bool:

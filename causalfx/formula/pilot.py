@@ -30,6 +30,7 @@ def pilot_share(roles: Roles, survey: Survey) -> float:
         ),
         default=survey.kept,
     )
+    rarest = min([rarest, *(+survey.nonzero).values()])
     wanted = max(PILOT_ROWS, survey.kept / 20, RAREST_ROWS * survey.kept / rarest)
     # However large the data, the pilot must hold enough of its rarest kind of row to fit.
     size = max(min(wanted, MOST_PILOT_ROWS), min(100 * survey.kept / rarest, 10 * MOST_PILOT_ROWS))

@@ -1,5 +1,6 @@
 """What the user asked for: the formula, and the columns that the other arguments name."""
 
+import re
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -101,6 +102,8 @@ def _named(role: str, name: Any, columns: list[str], as_levels: bool = False) ->
             f"the data first, as in data=df.assign(my_{role}=values), {role}='my_{role}'."
         )
     if name not in columns:
+        if re.search(r"[/*+(]", name):
+            raise DataError(f"{role}={name!r} is not a column. Add the result to the data as one.")
         raise DataError(f"{role}={name!r}: {no_such_column(name, columns)}")
     return Variable(name, as_levels)
 

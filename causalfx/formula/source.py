@@ -40,6 +40,13 @@ class Source:
 
     def grouping(self, by: Any) -> tuple[str, list[Any], Callable[[Rows], Array]]:
         """The name and labels of groups, and a function that gives each row's number among them."""
+        roles: list[Any] = [self.encoder.outcome, *self.encoder.doses]
+        name = by if isinstance(by, str) else getattr(by, "name", None)
+        if name in {v.column for role in roles for v in getattr(role, "variables", [role])}:
+            raise DataError(
+                f"{name} is the outcome or the treatment, so it cannot also define groups. Group "
+                "by something measured before treatment."
+            )
         if self.frame.lazy:
             for column, variable in enumerate(self.encoder.splitters):
                 if (

@@ -82,12 +82,13 @@ class Survey:
     low: dict[Variable, float]
     high: dict[Variable, float]
     fractional: set[Variable]
+    nonzero: Counter  # rows of each watched number
     counts: dict[Variable, Counter]  # of labels, and of the watched numbers while they are few
 
     @staticmethod
     def of(reader: Reader, watched: set[Variable], unlimited: Any, table: pd.DataFrame) -> "Survey":
         values, kept, dropped = reader.read(table)
-        survey = Survey(len(table), int(kept.sum()), dropped, {}, {}, set(), {})
+        survey = Survey(len(table), int(kept.sum()), dropped, {}, {}, set(), Counter(), {})
         for variable, column in values.items() if survey.kept else ():
             if isinstance(column, Coded):
                 if variable != unlimited:  # a few levels past the limit are enough to refuse it
@@ -102,6 +103,7 @@ class Survey:
                     "df.replace([np.inf, -np.inf], np.nan)."
                 )
             if variable in watched:
+                survey.nonzero[variable] = int(np.count_nonzero(column))
                 if np.any(column != np.floor(column)):
                     survey.fractional.add(variable)
                 many = len(np.unique(column[:200])) > FEW_VALUES
@@ -114,10 +116,11 @@ class Survey:
     @staticmethod
     def merge(parts: list["Survey"]) -> "Survey":
         rows, kept = sum(part.rows for part in parts), sum(part.kept for part in parts)
-        whole = Survey(rows, kept, Counter(), {}, {}, set(), {})
+        whole = Survey(rows, kept, Counter(), {}, {}, set(), Counter(), {})
         for part in parts:
             whole.dropped.update(part.dropped)
             whole.fractional.update(part.fractional)
+            whole.nonzero.update(part.nonzero)
             for variable in part.low:
                 whole.low[variable] = min(part.low[variable], whole.low.get(variable, np.inf))
                 whole.high[variable] = max(part.high[variable], whole.high.get(variable, -np.inf))

@@ -65,7 +65,7 @@ class Columns:
         return DataError(
             f"{self.label} is infinite or undefined for some values, as the logarithm of zero or "
             "of a negative number is. Use a transform that suits them, such as log1p(), or "
-            "leave them out."
+            "leave them out. A lag or a difference between rows must be a column of the data."
         )
 
     def _materialise(self, values: Values) -> Any:

@@ -1,6 +1,7 @@
 """Refuse text that was not meant as labels, before it silently becomes dummies or an arm."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 
 from causalfx.errors import DataError, listing
@@ -8,7 +9,7 @@ from causalfx.formula.survey import MOST_LEVELS
 
 MISSING_MARKS = {"", ".", "..", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
 _NUMBER = re.compile(
-    r"[(<>~]?\s*[-+−]?[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£)]?", re.I
+    r"[(<>~]?\s*[-+−]?[$€£¥]?\s*[-+]?[.,]?\d[\d.,'\s]*(e[-+]?\d+)?\s*[-%$€£)]?", re.I
 )
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}([ T].*)?|\d{4}-\d\d-\d")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*[^\W\d]{1,6}")
@@ -36,16 +37,26 @@ def check_labels(column: str, counts: Counter, rows: int, declared: bool) -> Non
     check_spellings(column, labels, ignore_case=True)
 
 
+def check_no_blanks(column: str, counts: Counter) -> None:
+    """Stata stores missing text as an empty string, which would become one large group."""
+    if blanks := [label for label in counts if str(label).strip() in ("", ".")]:
+        raise DataError(
+            f"{column} contains {_show(blanks)}, which may mean missing. Write df[{column!r}] = "
+            f"df[{column!r}].replace({blanks!r}, None), or give those rows a label."
+        )
+
+
 def check_spellings(column: str, labels: list[str], ignore_case: bool) -> None:
     spellings = defaultdict(list)
     for label in labels:
-        plain = " ".join(label.split())
+        plain = " ".join(unicodedata.normalize("NFKC", label).split()).rstrip(".")
         spellings[plain.casefold() if ignore_case else plain].append(label)
     if clashes := [same for same in spellings.values() if len(same) > 1]:
-        fix = ".str.strip().str.lower()" if ignore_case else ".str.strip()"
+        merges = {label: same[0] for same in clashes[:10] for label in same[1:]}
         raise DataError(
-            f"{column} spells one label in several ways: {_show(clashes[0])}. Merge them with "
-            f"df[{column!r}] = df[{column!r}]{fix}, or rename them if they really differ."
+            f"{column} spells one label in several ways: {_show(clashes[0])}. Merge them with\n\n"
+            f"    df[{column!r}] = df[{column!r}].astype(object).replace({merges!a})\n\n"
+            "or rename them if they really differ."
         )
 
 
@@ -73,15 +84,18 @@ def _check_not_numbers(column: str, counts: Counter, marks: list[str]) -> None:
         return
     recognised = set(numbers)
     strays = marks + [label for label in texts if label not in recognised]
-    decorated = [label for label in numbers if re.search(r"[^-+\d.eE]", texts[label])]
+    decorated = [label for label in numbers if re.search(r"[^-+\d.eE]|-$", texts[label])]
     cleaned = name
     if decorated:
         spelt = [texts[label] for label in decorated]
         decimal_comma = any(re.search(r",(\d{1,2}|\d{4,})\D*$", text) for text in spelt)
         junk = "[^-0-9,]" if decimal_comma else "[^-0-9.]"
-        cleaned = f"{name}.astype(str).str.replace('−', '-').str.replace({junk!r}, '', regex=True)"
+        cleaned = f"{name}.astype(str)"
+        if any(re.search(r"[(−]|-$", text) for text in spelt):  # other ways to write a negative
+            cleaned += r".str.replace(r'^[(−](.*)|(.*)-$', r'-\1\2', regex=True)"
+        cleaned += f".str.replace({junk!r}, '', regex=True)"
         cleaned += ".str.replace(',', '.')" * decimal_comma
-    caution = " Check that this reads commas and brackets as you mean them." * bool(decorated)
+    caution = " Check that this reads commas as you mean them." * bool(decorated)
     examples = _show(strays[:2] + (decorated or numbers))
     raise DataError(
         f"{column} holds numbers stored as text, such as {examples}. Convert it with\n\n"

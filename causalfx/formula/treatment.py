@@ -18,14 +18,16 @@ REACH = 0.1  # how far past the observed doses, as a share of their range, a cur
 UNTREATED = {"control", "ctrl", "placebo", "untreated", "unexposed", "none", "no", "false"}
 
 
+def _alphabetical(label: Any) -> tuple[float, str]:
+    return getattr(label, "left", 0), str(label).casefold()  # intervals go by their left ends
+
+
 def ordered_levels(counts: Counter, declared: list[Any] | None) -> list[Any]:
     """Sorted, unless the user declared an order. Unused levels are left out."""
     if declared is not None:
         return [label for label in declared if label in counts]
-    try:
-        levels = sorted(counts)
-    except TypeError:
-        levels = sorted(counts, key=str)
+    comparable = all(isinstance(label, int | float) for label in counts)
+    levels = sorted(counts, key=None if comparable else _alphabetical)
     whole = all(isinstance(label, float) and label.is_integer() for label in levels)
     return [int(label) for label in levels] if whole else levels
 
@@ -88,6 +90,8 @@ class Treatment:
             doses = np.array(asked, dtype=float).reshape(len(asked))
         except (TypeError, ValueError):
             raise DataError(f"Values of {self.name} must be numbers, as in [1, 2].") from None
+        if np.isnan(doses).any():
+            raise DataError(f"A value of {self.name} is missing. Leave it out.")
         margin = REACH * (self.high - self.low) * (1 + 1e-9)
         inside = (doses >= self.low - margin) & (doses <= self.high + margin)
         if not inside.all():

@@ -12,6 +12,11 @@ MOST_WILD = 4  # distinct values at each end
 _ID_NAME = re.compile(r"(^|[_. ])(id|index|key|row|no|nr)$|[a-z](ID|Id)$|^ID$|^seqn$|^Unnamed: ")
 
 
+def _is_code(value: float) -> bool:
+    """Whether it looks like a survey's code for missing, such as 9, -99 or 9998."""
+    return bool(re.fullmatch(r"-?9+[6-8]?", f"{value:.15g}"))
+
+
 def tame_limits(values: Array, low: float, high: float) -> tuple[float, float]:
     """The range of `values` and the extremes `low` and `high`, less any that lie far out alone."""
     distinct = np.unique(np.r_[values, low, high])
@@ -23,15 +28,20 @@ def tame_limits(values: Array, low: float, high: float) -> tuple[float, float]:
     )
     if len(distinct) <= 4:  # a few codes and one far value, as in 0, 1 and 99
         gaps = np.diff(distinct)
-        if gaps[-1] > 8 * gaps[:-1].sum():
+        if gaps[-1] > (3 if _is_code(high) else 8) * gaps[:-1].sum():
             return low, distinct[-2]
-        return (distinct[1], high) if gaps[0] > 8 * gaps[1:].sum() else (low, high)
+        return (
+            (distinct[1], high)
+            if gaps[0] > (3 if _is_code(low) else 8) * gaps[1:].sum()
+            else (low, high)
+        )
     for _ in range(2 * reach):  # grow outwards from the middle, while the gaps are modest
         width = WILD_GAP * (distinct[last] - distinct[first]) * (1 + 10 / len(distinct))
         last += last + 1 < len(distinct) and distinct[last + 1] - distinct[last] <= width
         first -= first > 0 and distinct[first] - distinct[first - 1] <= width
     outside = np.mean((values < distinct[first]) | (values > distinct[last]))
-    return (distinct[first], distinct[last]) if outside < 0.1 else (low, high)
+    codes = all(map(_is_code, [*distinct[:first], *distinct[last + 1 :]]))
+    return (distinct[first], distinct[last]) if outside < 0.1 or codes else (low, high)
 
 
 def wild_note(name: str, extremes: tuple[float, float], limits: tuple[float, float]) -> list[str]:
@@ -60,13 +70,14 @@ def check_distinct(role: str, name: str, values: Array, matrix: Array, labels: l
         return
     named = listing(dict.fromkeys(labels[column] for column in culprits))
     consequence = (
-        "so rows with the same covariates never differ in it and its effect cannot be estimated"
+        "so some of its values are never seen at the same covariates and cannot be compared"
         if role == "treatment"
         else "so adjusting leaves nothing for the treatment to explain"
     )
     raise DataError(
-        f"The {role} {name} is determined by {named}, or repeats it under another name, "
-        f"{consequence}. Remove the covariate that is made from {name} or that fixes it."
+        f"The {role} {name} is determined by {named}, at least in part, or repeats it under "
+        f"another name, {consequence}. Remove a covariate that is made from {name}, or leave out "
+        "the rows in which it is fixed."
     )
 
 
@@ -78,8 +89,10 @@ def _monotone_twins(values: Array, matrix: Array) -> list[int]:
     steps = np.stack([low[1:] - high[:-1], low[:-1] - high[1:]])  # rising, and falling
     separates = (steps > 0).all(1).any(0)
     coarsens = (steps >= 0).all(1).any(0) & (low == high).all(0)
-    varies = np.minimum((ordered != ordered[0]).sum(0), (ordered != ordered[-1]).sum(0)) >= 5
-    return np.flatnonzero((separates | coarsens) & varies).tolist()
+    others = np.minimum((ordered != ordered[0]).sum(0), (ordered != ordered[-1]).sum(0))
+    # A rare level may hold all the highest values just because it matters.
+    common = others >= 0.05 * len(values)
+    return np.flatnonzero((separates | (coarsens & common)) & (others >= 5)).tolist()
 
 
 def _exact_predictors(values: Array, matrix: Array) -> list[int]:

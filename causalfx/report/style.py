@@ -22,7 +22,7 @@ def axes(ax: Any, height: float = 0.0, width: float = 0.0) -> Any:
     """The caller's Axes, or new ones on a figure of at least this many inches."""
     if ax is not None:
         if not hasattr(ax, "plot"):
-            raise CausalfxError("ax= takes one matplotlib Axes, as from fig, ax = plt.subplots().")
+            raise CausalfxError("ax= takes one matplotlib Axes. To choose a plot, pass kind=.")
         return ax
     import matplotlib.pyplot as plt
 

@@ -21,7 +21,6 @@ RESERVED = {"estimate", "std_error", "conf_low", "conf_high", "p_value", "versus
 RESERVED |= {"note", "mean", "rows", "effective_rows", "unsupported", "who", "before", "after"}
 POPULATIONS = {
     "all": "everyone",
-    "treated": "those who were treated",
     "overlap": "those who could have gone either way",
 }
 
@@ -119,6 +118,15 @@ def printed_tests(tests: pd.DataFrame) -> list[Notes]:
 
 def outcome_words(about: Description) -> str:
     return about.outcome if about.event is None else f"({about.outcome} = {about.event})"
+
+
+def population_words(about: Description, target: str) -> str:
+    first = about.treatments[0]
+    return (
+        f"those with {first.name} = {first.levels[1]}"
+        if target == "treated"
+        else POPULATIONS[target]
+    )
 
 
 def rows_words(about: Description) -> str:

@@ -163,7 +163,10 @@ def _quantities(fit: Any, at: Any, level: float) -> pd.DataFrame:
             columns=["versus", "scale"], errors="ignore"
         )
         words = [
-            ", ".join(f"{k} = {numbers.label(v)}" for k, v in row.items())
+            ", ".join(
+                f"in {v}" if k == "slope_in" else f"{k} = {numbers.label(v)}"
+                for k, v in row.items()
+            )
             for row in keys.to_dict("records")
         ]
         return table.assign(

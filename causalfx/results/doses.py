@@ -7,7 +7,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from causalfx.errors import DataError, listing
 from causalfx.formula.treatment import Treatment
@@ -44,7 +43,12 @@ class Doses:
 
     def read(self, at: Any) -> Array:
         names = [treatment.name for treatment in self.treatments]
-        if isinstance(at, Mapping | pd.DataFrame):
+        if isinstance(at, Mapping) and (others := [key for key in at if key not in names]):
+            raise DataError(
+                f"Give values for {listing(names)} only. The curve averages over "
+                f"{listing(others)}, and by= gives one for each level of a column."
+            )
+        if isinstance(at, Mapping) or hasattr(at, "columns"):
             if absent := [name for name in names if name not in at]:
                 raise DataError(
                     f"The doses lack {listing(absent)}. Give a value for each treatment."

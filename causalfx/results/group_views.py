@@ -55,7 +55,7 @@ def _method(about: Description, partition: Partition) -> list[str]:
             f" Groups may be defined by {'any of these' if same else listing(names, 12, 'or')}."
         )
     if problem.target != "all":
-        lines.append(f"Effects are averaged over {common.POPULATIONS[problem.target]}.")
+        lines.append(f"Effects are averaged over {common.population_words(about, problem.target)}.")
     if partition.settings.tested and partition.tree.cut:
         lines.append("Some rows chose the groups, and only the others estimate them.")
     return lines

@@ -15,6 +15,7 @@ from causalfx.errors import CausalfxError
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.frames import is_dask
 from causalfx.formula.source import Source
+from causalfx.results.common import warn
 from causalfx.rows import Array, Rows, Sample
 
 Measure = Callable[[Rows], dict[str, Array]]
@@ -28,6 +29,8 @@ def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure:
         return data.map_partitions(job, meta=empty)
     if data is not None:
         rows, kept, index = encoder.new_rows(data)
+        if rows.numeric.size:
+            _warn_if_far(rows.numeric, sample.layout.limits)
         return _spread(measure(rows), kept, index)
     if source.frame.lazy:
         raise CausalfxError(
@@ -37,6 +40,15 @@ def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure:
     parts = sample.chunks.map(measure).collect()
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return _spread(columns, source.kept, source.frame.table.index)
+
+
+def _warn_if_far(numeric: Array, limits: Array) -> None:
+    low, high = limits.T
+    if far := np.any(np.abs(numeric - (low + high) / 2) > high - low, axis=1).sum():
+        warn(
+            f"{far:,} rows have a covariate far outside its fitted range, so their predictions are "
+            "extrapolations that no interval covers. Check those rows, and their units."
+        )
 
 
 def _on_partition(

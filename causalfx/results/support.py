@@ -22,9 +22,14 @@ def who_lacks(about: Description, contrast: Array, most: int = 3) -> str:
     """The covariates in which the unsupported rows stand out."""
     order = [i for i in np.argsort(-np.abs(contrast))[:most] if abs(contrast[i]) > STANDS_OUT]
     words = [
-        ("high ", "low ") if " = " not in about.covariate_names[i] else ("", "not ") for i in order
+        ("high ", "low ") if " = " not in about.covariate_names[i] else ("", "anything but ")
+        for i in order
     ]
     return listing(w[int(contrast[i] < 0)] + about.covariate_names[i] for i, w in zip(order, words))
+
+
+def _rough(dose: float) -> str:
+    return label(float(f"{dose:.3g}"))
 
 
 def _rows_words(about: Description, overlap: Overlap, which: Any, count: float) -> str:
@@ -58,10 +63,10 @@ def dose_notes(about: Description, fit: Fitted) -> list[str]:
         good = doses[share <= POOR_SHARE]
         remedy = "Restrict the rows to similar ones, or drop covariates that predict only the dose."
         if len(set(good)) > 1:
-            remedy = f"Consider reporting doses from {good.min():.3g} to {good.max():.3g}."
+            remedy = f"Consider reporting doses from {_rough(good.min())} to {_rough(good.max())}."
         notes.append(
             f"{fit.doses.context}Overlap is poor: {_rows_words(about, overlap, worst, fit.count)} "
-            f"are of a kind that hardly ever has {treatment.name} near {doses[worst]:.3g}. The "
+            f"are of a kind that hardly ever has {treatment.name} near {_rough(doses[worst])}. The "
             f"curve there rests on the outcome model. {remedy}"
         )
     return notes

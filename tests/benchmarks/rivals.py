@@ -72,7 +72,7 @@ def paper_run(draw, method, seed):
         "direct": ("y ~ treat(dose)", tuned),
         "untuned plug-in, all rows": (case.formula, replace(method, sampling=doses, refit=True)),
     }
-    slow = method.form == "product" and seed >= 20  # on Job Corps they run for 20 seeds only
+    slow = method.form == "product" and seed >= 10  # on Job Corps they run for 10 seeds only
     for name, (formula, settings) in {} if slow else baselines.items():
         stages = dose_response(formula, case.data, method=settings, seed=seed).stages()
         errors[name] = np.mean((stages.pseudo_outcomes.pseudo_outcome - truth) ** 2)

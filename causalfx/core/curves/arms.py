@@ -30,7 +30,13 @@ class _Measure:
     def __call__(self, rows: Rows) -> MeanSums:
         scored, clusters = self.scorer(rows), rows.unit if self.clustered else None
         return MeanSums.of(
-            self.centre, scored.score, scored.mass, scored.doubt, rows.weight, clusters
+            self.centre,
+            scored.score,
+            scored.mass,
+            scored.doubt,
+            scored.reach.reshape(len(self.centre), -1, len(rows)),
+            rows.weight,
+            clusters,
         )
 
 

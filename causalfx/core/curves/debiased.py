@@ -8,7 +8,7 @@ import numpy as np
 from causalfx.core.curves import two_stage
 from causalfx.core.curves.curve import Curve
 from causalfx.core.dose_basis import CurveBasis, coefficients, projection
-from causalfx.core.inference import matrix_root
+from causalfx.core.inference import shortfall
 from causalfx.core.links import Clipped, Identity
 from causalfx.core.outside import learner_name
 from causalfx.core.problem import Problem
@@ -71,11 +71,7 @@ def with_extrapolation(problem: Problem, curve: Curve) -> Curve:
     built-in model's, and by its gap from that.
     """
     model = two_stage.fit(problem, selection=None, link=Identity())
-    own, other = (each.noise.covariance + each.bias for each in (curve, model))
-    root = matrix_root(own + other)
-    inverse = np.linalg.pinv(root)
-    excess, axes = np.linalg.eigh(inverse @ (other - own) @ inverse.T)
-    extra = root @ (axes * np.maximum(excess, 0)) @ (root @ axes).T
+    extra = shortfall(*(each.noise.covariance + each.bias for each in (curve, model)))
     gap = model.cautious - curve.cautious
     return replace(curve, bias=curve.bias + extra + np.outer(gap, gap), leak=curve.leak + extra)
 

@@ -96,6 +96,25 @@ class _Standardised:
         return np.c_[self.link.score(mean), gradient / self.link.slope(mean)[:, None]]
 
 
+def _identified(terms: Array, fixed: Array, changes: Array) -> Array:
+    """The combinations of the dose's terms that the covariates do not already span.
+
+    The others are redundant, unless they change when the dose does.
+    """
+    size = np.sqrt(np.mean(terms**2, axis=0))
+    size[size == 0] = 1
+    beyond = (terms - fixed @ (fixed.T @ terms) / len(terms)) / size
+    values, vectors = np.linalg.eigh(beyond.T @ beyond / len(terms))
+    kept = values > 1e-11
+    lost = np.abs(changes / size @ vectors[:, ~kept]).max(initial=0) > 1e-4
+    if lost or kept.sum() + fixed.shape[1] > len(terms) - 3:
+        raise DataError(
+            "The terms in the treatment cannot be told apart from the covariates in these rows. "
+            "Remove an interaction with a rare level, or use method='two_stage'."
+        )
+    return vectors[:, kept] / np.sqrt(values[kept]) / size[:, None]
+
+
 def _fit(
     problem: Problem, rows: Rows, fixed: Array, weight: Array, leverage: bool, label: str
 ) -> Curve:
@@ -104,13 +123,8 @@ def _fit(
     link = Logit() if layout.outcome_kind == "binary" else Identity()
     terms = written.observed()
     centre = terms.mean(0)
-    mixing = orthonormal(terms - centre)
+    mixing = _identified(terms - centre, fixed, written.at(written.probes()) - terms)
     design = np.c_[fixed, (terms - centre) @ mixing]
-    if orthonormal(design).shape[1] < design.shape[1] or design.shape[1] > len(rows) - 3:
-        raise DataError(
-            "The terms in the treatment cannot be told apart from the covariates in these rows. "
-            "Remove an interaction with a rare level, or use method='two_stage'."
-        )
     offset = rows.outcome.mean() if link.linear else 0.0
     coef = regress(rows.outcome - offset, design, weight, link)
     coef[0] += offset

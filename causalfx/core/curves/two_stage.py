@@ -10,6 +10,7 @@ from causalfx.core import ridge
 from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
 from causalfx.core.dose_basis import CurveBasis, coefficients
+from causalfx.core.inference import shortfall
 from causalfx.core.learner import Ridge, fit_ridge
 from causalfx.core.links import Link
 from causalfx.core.problem import Problem
@@ -57,8 +58,12 @@ def fit(
     noise = scores.noise(max(model.moments.count - used, 5))
     trace = Trace(anchors, model.link.mean(basis.exact(anchors) @ loose), candidates)
     label = "Two-stage kernel ridge regression"
-    biases = shrinkage @ shrinkage.T, leaking @ leaking.T
-    return Curve(basis.exact, estimate, loose, noise, model.link, label, *biases, trace=trace)
+    bias, leak = shrinkage @ shrinkage.T, leaking @ leaking.T
+    if not model.link.linear:  # a sandwich of few events can be far too thin
+        assumed = model.prior.noise * response @ model.moments.gram @ response.T
+        missing = shortfall(noise.covariance, assumed)
+        bias, leak = bias + missing, leak + missing
+    return Curve(basis.exact, estimate, loose, noise, model.link, label, bias, leak, trace=trace)
 
 
 def penalty_path(problem: Problem, doses: Array) -> Array:

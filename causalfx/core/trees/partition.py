@@ -35,7 +35,13 @@ class _Measure:
         scored, inside = self.scorer(rows).effect(), self.member(rows)
         clusters, centre = rows.unit if self.clustered else None, np.full(len(inside), self.centre)
         sums = MeanSums.of(
-            centre, scored.score, scored.mass, scored.doubt, inside * rows.weight, clusters
+            centre,
+            scored.score,
+            scored.mass,
+            scored.doubt,
+            scored.reach[None],
+            inside * rows.weight,
+            clusters,
         )
         arms = np.arange(len(self.scorer.shares))
         own = rows.arm[:, None] == arms if len(arms) > 1 else np.ones((len(rows), 1))

@@ -43,8 +43,6 @@ class Scan:
         self.size = evidence.weight * evidence.mass
         mean = evidence.weight @ evidence.score / self.size.sum()
         self.residual = evidence.weight * evidence.score - self.size * mean
-        # Scores that differ only by rounding show nothing.
-        self.residual[np.abs(self.residual) < 1e-7 * np.abs(self.size * mean)] = 0
         self.histogram = histogram = Histogram(evidence.bins)
         histogram.sort_levels(labelled, self.residual, self.size)
         self.sizes = histogram.by_bin(self.size) / self.size.sum()

@@ -118,6 +118,9 @@ def any_difference(search: Search, scored: Scored, sample: Sample) -> tuple[floa
     if not len(search.bins):
         return np.nan, np.nan
     layout, rows = sample.layout, search.rows
+    apart = scored.score[0] - scored.mass * scored.score.sum() / scored.mass.sum()
+    if apart.std() * rows.dose.std(0).prod() < 1e-6 * rows.outcome.std():  # rounding shows nothing
+        return 0.0, 1.0
     scan = Scan(_evidence(search.bins, rows, scored, layout.clustered), search.binning.labelled)
     allowed = roomy_cuts(
         scan.histogram, rows, layout.arms, GATE_SHARE * len(rows), layout.clustered

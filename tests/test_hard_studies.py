@@ -1,0 +1,65 @@
+"""Studies in which a plausible shortcut gives a confident wrong number."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import CURVE, TRIAL, assert_near, covered, sample
+from scipy.special import expit
+
+from causalfx import dose_response, subgroups
+
+
+def test_costs_whose_noise_grows_with_their_mean_do_not_flatten_the_curve():
+    hits = []
+    for seed in range(20):
+        df = sample(seed=seed).assign(d=lambda df: df.d - df.x / 2)
+        df["y"] = np.exp(0.3 * df.d + df.x / 2 + df.z / 2) * -np.log(df.u)
+        hits.append(covered(dose_response(CURVE + " + z", df).conf_int(at=1.5), np.exp(0.7)))
+    assert sum(hits) >= 17
+
+
+@pytest.mark.parametrize("whole_years", [False, True])
+def test_a_threshold_in_a_confounder_is_not_taken_for_an_effect(whole_years):
+    for seed in range(4):
+        df = sample(rows=5000, seed=seed)
+        df["x"] = (10 * df.x).round() if whole_years else df.x
+        df = df.assign(d=1.5 * (df.x > 0) + df.z, y=2 * (df.x > 0) + df.e)
+        assert_near(dose_response(CURVE, df).average_slope(), 0, 0.04)
+
+
+def test_a_level_of_by_keeps_its_own_jump_in_large_data():
+    df = sample(rows=40_000).assign(d=lambda df: 5 * df.w + df.d.clip(lower=0))
+    df["y"] = 2 * (df.d > 5 * df.w) + 0.2 * df.d + df.x + df.e
+    assert_near(dose_response(CURVE, df, by="w").average_slope(), 0.2, 0.2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_in_levels_that_the_pilot_barely_saw_do_not_blow_up(seed):
+    rng, often = np.random.default_rng(seed), 1 / np.arange(1, 151) ** 1.5
+    df = sample(rows=40_000, seed=seed).assign(k=rng.choice(150, 40_000, p=often / often.sum()))
+    rate = np.exp(rng.normal(-2, 2, 150))[df.k]
+    fit = dose_response(CURVE + " + C(k)", df.assign(y=rng.poisson(rate)))
+    assert_near(fit.conf_int(at=0), rate.mean(), 0.1 * rate.mean())
+
+
+def test_a_count_that_is_nearly_always_zero_is_estimated_in_large_data():
+    df = sample(lambda df: (df.u < 0.002) * np.ceil(np.exp(1 + df.z)), 100_000)
+    assert_near(dose_response(CURVE, df).conf_int(at=0), df.y.mean(), df.y.mean())
+
+
+def test_an_arm_with_no_events_is_not_known_to_be_safe():
+    df = pd.DataFrame({"w": np.arange(1000) < 100, "y": np.arange(1000) >= 985})
+    fit = dose_response("y ~ treat(w)", df)
+    assert fit.conf_int().conf_high[1] == pytest.approx(0.036, abs=0.005)  # the exact limit
+    assert fit.tests().p_value["flat"] > 0.2
+    assert subgroups("y ~ treat(w)", df).average_effect().p_value[0] > 0.2
+
+
+def test_the_flat_test_keeps_its_size_with_few_events():
+    draws = (sample(lambda df: df.u < expit(df.x / 2 - 4.2), seed=seed) for seed in range(60))
+    assert sum(dose_response(CURVE, df).tests().p_value["flat"] < 0.05 for df in draws) <= 6
+
+
+def test_rounding_error_makes_no_subgroups():
+    df = sample().assign(w=lambda df: 1 * (df.u < expit(df.x)), y=lambda df: df.w + df.x + 2 * df.z)
+    assert len(subgroups(TRIAL + " + z", df).conf_int()) == 1
