@@ -63,3 +63,16 @@ def test_the_flat_test_keeps_its_size_with_few_events():
 def test_rounding_error_makes_no_subgroups():
     df = sample().assign(w=lambda df: 1 * (df.u < expit(df.x)), y=lambda df: df.w + df.x + 2 * df.z)
     assert len(subgroups(TRIAL + " + z", df).conf_int()) == 1
+
+
+@pytest.mark.parametrize("count", [50, 100])
+def test_many_weak_confounders_of_two_arms_leave_no_bias(count):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        df = pd.DataFrame(rng.standard_normal((1000, count))).add_prefix("x")
+        index = df.sum(axis=1) / np.sqrt(count)
+        w = rng.random(1000) < expit(index)
+        fit = dose_response(
+            "y ~ treat(w) + .", df.assign(w=w, y=w + 2 * index + rng.normal(size=1000))
+        )
+        assert_near(fit.contrast(True, versus=False), 1, 0.12)

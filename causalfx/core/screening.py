@@ -160,9 +160,10 @@ class _Screen:
         honest = self.fit.used < len(self.draft.rows) / 8  # or else they are mostly fitted noise
         for weights in self.fit.coef[1:4]:
             self._add_index(weights, "index", least=1e-3, curved=honest)
-        # The outcome's own prediction adds more noise to a curve than it removes.
-        if honest and not len(self.dose_bends):
-            self._add_index(self.fit.coef[0], "hidden", least=0.3, curved=True)
+        # The outcome's own prediction adds more noise to a curve than it removes. It also holds
+        # each row's own noise, which cross-fitting cannot take out, so it must be a lean one.
+        if self.fit.used < len(self.draft.rows) / 15 and not len(self.dose_bends):
+            self._add_index(self.fit.coef[0], "index", least=0.3, curved=True)
 
     def _add_index(self, weights: Array, role: str, least: float, curved: bool) -> None:
         draft = self.draft
