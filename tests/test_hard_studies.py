@@ -67,12 +67,13 @@ def test_rounding_error_makes_no_subgroups():
 
 @pytest.mark.parametrize("count", [50, 100])
 def test_many_weak_confounders_of_two_arms_leave_no_bias(count):
+    errors = []
     for seed in range(12):
         rng = np.random.default_rng(seed)
         df = pd.DataFrame(rng.standard_normal((1000, count))).add_prefix("x")
         index = df.sum(axis=1) / np.sqrt(count)
         w = rng.random(1000) < expit(index)
-        fit = dose_response(
-            "y ~ treat(w) + .", df.assign(w=w, y=w + 2 * index + rng.normal(size=1000))
-        )
-        assert_near(fit.contrast(True, versus=False), 1, 0.12)
+        df = df.assign(w=w, y=w + 2 * index + rng.normal(size=1000))
+        errors.append(dose_response("y ~ treat(w) + .", df).contrast(1, versus=0).estimate[0] - 1)
+    # Least squares, which is the true model here, has a standard error of 0.073.
+    assert np.sqrt(np.mean(np.square(errors))) < 1.5 * 0.073
