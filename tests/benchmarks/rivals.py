@@ -25,6 +25,12 @@ def side_by_side(cases, options):
     return table
 
 
+def overlapping(overlap, seed):
+    """Scored at the doses that still occur when overlap is least."""
+    case = simulated("curved_modifier", 1000, seed, overlap)
+    return replace(case, truth=case.truth.loc[-0.7:1.0])
+
+
 def learner_run(name, method, seed):
     from sklearn import ensemble, linear_model, neighbors, neural_network
 
@@ -33,7 +39,9 @@ def learner_run(name, method, seed):
         "boosting": ensemble.HistGradientBoostingRegressor(max_iter=40, max_depth=4),
         "lasso": linear_model.Lasso(0.02),
         "neighbours": neighbors.KNeighborsRegressor(10),
-        "network": neural_network.MLPRegressor(16, solver="lbfgs", alpha=3, tol=3e-3, max_iter=500),
+        "network": neural_network.MLPRegressor(
+            hidden_layer_sizes=16, solver="lbfgs", alpha=3, tol=3e-3, max_iter=500
+        ),
     }[name]
     case = simulated("curved_modifier", 500, seed)
     table = dose_response(case.formula, case.data, method=method, learner=learner).conf_int(
@@ -118,9 +126,8 @@ def main():
         }
         table = side_by_side(cases, options)
     elif options.kind == "overlap":
-        draw = partial(simulated, "curved_modifier", 1000)
         table = side_by_side(
-            {f"overlap {o}": partial(draw, overlap=o) for o in (1, 0.5, 0.25, 0.1)}, options
+            {f"overlap {o}": partial(overlapping, o) for o in (1, 0.5, 0.25, 0.1)}, options
         )
     elif options.kind == "learners":
         names = ["forest", "boosting", "lasso", "neighbours", "network"]
