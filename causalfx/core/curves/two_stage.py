@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from causalfx.core import ridge
 from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
-from causalfx.core.dose_basis import CurveBasis, coefficients
+from causalfx.core.dose_basis import ArmBasis, CurveBasis, coefficients, projection
 from causalfx.core.inference import shortfall
 from causalfx.core.learner import Ridge, fit_ridge
 from causalfx.core.links import Link
@@ -120,7 +121,7 @@ class _Average:
 
     @cached_property
     def project(self) -> Array:
-        return np.linalg.pinv(self.at_anchors, rcond=1e-9)
+        return projection(cast(ArmBasis | CurveBasis, self.model.features.doses))
 
     @cached_property
     def to_coef(self) -> Array:
