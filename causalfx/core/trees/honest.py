@@ -16,7 +16,6 @@ NEARLY_BEST = 4.0  # in squared standard errors
 LEAST_GAIN = 0.01  # of the predicted effects' variance, for a tested cut
 MODEL_GAIN = 0.02  # likewise, for a cut that the model proposes
 PLAUSIBLE = 0.3  # once a node is to split, the model chooses among splitters with this p-value
-AGREEMENT = 1.3  # the z statistic with which the scores must back such a cut
 
 
 def roomy_cuts(histogram: Histogram, rows: Rows, arms: int, least: float, clustered: bool) -> Array:
@@ -50,7 +49,8 @@ class HonestSearch:
         scan = Scan(self.evidence[own], self.binning.labelled)
         clustered, least = self.evidence.clusters is not None, self.settings.min_share * found
         held = Histogram(self.bins[:, others], scan.histogram.order)
-        allowed = roomy_cuts(scan.histogram, self.rows[own], self.arms, least, clustered)
+        allowed = roomy_cuts(scan.histogram, self.rows[own], 0, least, clustered)
+        # Only the rows that estimate a group's effect must hold enough of each arm.
         allowed &= roomy_cuts(held, self.rows[others], self.arms, least, clustered)
         allowed &= scan.sizes > 0
         if not allowed.any():
@@ -62,7 +62,7 @@ class HonestSearch:
         root = len(own) == found  # whether to split it at all is decided by a test on every row
         if pair_p < singles.min() and (tested or root):
             return self._cut(scan, pair[0], _crossing(scan, pair, allowed), tested)
-        model_gain, model_side = self._gain(scan, own, self.predicted[own])
+        model_gain = self._gain(scan, own, self.predicted[own])
         if tested or root:
             passing = allowed & (singles <= max(singles.min(), PLAUSIBLE))[:, None]
             strength = scan.left**2 / (
@@ -70,19 +70,30 @@ class HonestSearch:
             )
             near = passing & (strength >= np.max(strength * passing, axis=1)[:, None] - NEARLY_BEST)
             best = np.argmax(np.where(near, model_gain + 1e-9 * strength, -1))
-            score_gain = self._gain(scan, own, self.evidence.score[own], self.evidence.mass[own])[0]
+            score_gain = self._gain(scan, own, self.evidence.score[own], self.evidence.mass[own])
             if near.any() and (root or score_gain.flat[best] >= LEAST_GAIN):
                 return self._cut(scan, *divmod(int(best), BINS), tested)
         best = np.argmax(model_gain * allowed)
-        backed = model_side.flat[best] * scan.z.flat[best] >= AGREEMENT
+        expected = scan.histogram.left(scan.size * self.predicted[own]).flat[best]
+        expected -= scan.share.flat[best] * scan.size @ self.predicted[own]
+        backed = expected * scan.left.flat[best] > 0
         if allowed.flat[best] and backed and model_gain.flat[best] >= MODEL_GAIN:
             return self._cut(scan, *divmod(int(best), BINS), False)
         return None
 
-    def _gain(
-        self, scan: Scan, own: Array, values: Array, mass: Array | float = 1.0
-    ) -> tuple[Array, Array]:
-        """Each cut's between-group variance, as a share of the predicted effects', and its sign."""
+    def trusts_model(self, leaves: Array) -> bool:
+        """Whether, within these groups of the discovery rows, the scores follow the predictions.
+
+        A smooth model sees a ramp where the truth is a step, and would go on cutting it. So the
+        scores' slope on the predictions must be nearer to 1 than to 0.
+        """
+        size = self.evidence.weight * self.evidence.mass
+        means = np.bincount(leaves, size * self.predicted) / np.bincount(leaves, size)
+        apart = self.predicted - means[leaves]
+        return bool((self.evidence.weight * self.evidence.score) @ apart > size @ apart**2 / 2)
+
+    def _gain(self, scan: Scan, own: Array, values: Array, mass: Array | float = 1.0) -> Array:
+        """Each cut's between-group variance, as a share of the predicted effects'."""
         everyone = self.rows.weight[: len(self.predicted)]
         centred = self.predicted - np.average(self.predicted, weights=everyone)
         total = everyone @ centred**2 + 1e-12 * everyone @ self.predicted**2 + 1e-300
@@ -91,7 +102,7 @@ class HonestSearch:
         share = np.clip(scan.histogram.left(size) / size.sum(), 1e-12, 1 - 1e-12)
         left = scan.histogram.left(weight * values - size * (weight @ values) / size.sum())
         between = left**2 / (share * (1 - share) * size.sum()) * weight.sum() / size.sum()
-        return np.minimum(between, 1e12 * total) / total, np.sign(left)
+        return np.minimum(between, 1e12 * total) / total
 
     def _cut(self, scan: Scan, column: int, place: int, tested: bool) -> Cut:
         return self.binning.cut(int(column), scan.histogram.order[column, : place + 1], tested)

@@ -85,7 +85,10 @@ class Search:
             scored.predicted[0],
             layout.arms,
         )
-        return grow(slim.splitters, choose, settings.max_depth)
+        tree = grow(slim.splitters, choose, settings.max_depth)
+        firm = tree.tested_part()
+        trusted = firm.cut is None or choose.trusts_model(firm.assign(slim[: first.sum()]))
+        return tree if trusted else firm
 
     def _r2p_tree(self, discovery: Sample, scorer: Scorer, settings: Any) -> Tree:
         second, arms = ~self.halves.discovery(self.rows), discovery.layout.arms
