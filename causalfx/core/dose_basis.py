@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from causalfx.core.axes import Axis
-from causalfx.rows import Array, Sample
+from causalfx.rows import Array, Rows, Sample
 
 ATOM_SHARE = 0.05  # the share of rows at the lowest dose from which the curve may jump there
 TENSOR_RANK = 3
@@ -98,10 +98,10 @@ class Dose:
         return both.T[: 1 + self.axis.warp.bent]
 
     def fill(self, values: Array, exact: bool, out: Array) -> None:
-        """While fitting, a wild dose counts as the nearest tame one, plus an effect of its own."""
+        """While fitting, a wild dose counts as the nearest tame one."""
         tame = values if exact else np.clip(values, *self.limits)
         lines = [self.scales(tame)] + ([] if self.atom is None else [2.0 * (tame <= self.atom)])
-        _stack(lines + [values < tame, values > tame] * self.wild, out[: -self.axis.rank])
+        _stack(lines, out[: -self.axis.rank])
         if exact:
             out[-self.axis.rank :] = self.axis.exact(tame)
         else:
@@ -111,13 +111,7 @@ class Dose:
     def kinds(self) -> list[str]:
         lines = ["line", "warped"][: 1 + self.axis.warp.bent]
         jump = ["jump"] * (self.atom is not None)
-        return (
-            lines
-            + jump
-            + ["excess"] * 2 * self.wild
-            + ["bend"] * 3
-            + ["wiggle"] * (self.axis.rank - 3)
-        )
+        return lines + jump + ["bend"] * 3 + ["wiggle"] * (self.axis.rank - 3)
 
     def spread(self, places: Array) -> Array:
         """Doses at `places` between 0 and 1 along the warped range, above any jump."""
@@ -194,3 +188,13 @@ def coefficients(project: Array, values: Array) -> Array:
 
 
 DoseBasis = ArmBasis | LineBasis | ConstantBasis | CurveBasis
+
+
+def tame_weight(basis: DoseBasis, rows: Rows) -> Array:
+    """The rows' weights in a fit. The basis cannot reach a wild dose, so that row has none."""
+    weight = rows.weight
+    for each in basis.doses if isinstance(basis, CurveBasis) else ():
+        if each.wild:
+            values = rows.dose[:, each.column]
+            weight = weight * (values == np.clip(values, *each.limits))
+    return weight

@@ -150,9 +150,10 @@ class Features:
     doses: DoseBasis
     covariates: Covariates
     left: Array  # each product's covariate function
-    right: Array  # and its dose function
+    right: Array  # and its dose function, where one past the last is the shape
     block: Array  # features in one block share a prior variance
     roles: Array  # what each feature is for
+    shape: Array  # a rough curve, as weights on the leading functions of the dose
 
     @cached_property
     def dose_count(self) -> int:
@@ -167,7 +168,8 @@ class Features:
         covariates = Covariates(old.lines, old.stages[: np.sum(ends <= size)], old.means[:size])
         block = np.unique(np.r_[0, self.block[self.covariate_part][:size]], return_inverse=True)[1]
         roles = np.r_[["line"], np.where(roles == "index", "hidden", roles)[:size]]
-        return Features(ConstantBasis(), covariates, self.left[:0], self.right[:0], block, roles)
+        none = self.left[:0]
+        return Features(ConstantBasis(), covariates, none, none, block, roles, none)
 
     @property
     def covariate_part(self) -> slice:
@@ -181,19 +183,25 @@ class Features:
         np.take(covariates, self.left, axis=0, out=products, mode="clip")
         edges = np.flatnonzero(np.diff(self.right, prepend=-1, append=-1))
         for start, end in zip(edges, edges[1:]):
-            products[start:end] *= out[self.right[start]]
+            products[start:end] *= self._factor(self.right[start], out)
         return out
+
+    def _factor(self, number: int, doses: Array) -> Array:
+        return doses[number] if number < self.dose_count else self.shape @ doses[: len(self.shape)]
 
     def slopes(self, coef: Array) -> Array:
         """The coefficients on the covariates' features, with a line for each function of the dose,
         up to the last that multiplies any."""
-        slopes = np.zeros((self.right.max(initial=0) + 1, len(self.covariates.means)))
+        slopes = np.zeros((self.dose_count + 1, len(self.covariates.means)))
         slopes[0] = coef[self.covariate_part]
         slopes[self.right, self.left] = coef[self.covariate_part.stop :]
-        return slopes
+        slopes[: len(self.shape)] += np.outer(self.shape, slopes[-1])
+        last = self.right[self.right < self.dose_count].max(initial=0)
+        return slopes[: max(last + 1, len(self.shape))]
 
     def averaged(self, doses: Array, share: Array, covariates: Array) -> Array:
         """Features summed over rows with weights `share`, which has a line for each dose."""
         means = share @ covariates.T
-        products = means[:, self.left] * doses.T[:, self.right]
+        factors = np.c_[doses.T, self._factor(self.dose_count, doses)]
+        products = means[:, self.left] * factors[:, self.right]
         return np.hstack([doses.T * share.sum(1)[:, None], means, products])

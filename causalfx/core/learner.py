@@ -8,31 +8,22 @@ from operator import attrgetter
 import numpy as np
 
 from causalfx.core import ridge
+from causalfx.core.dose_basis import tame_weight
 from causalfx.core.features import Features
 from causalfx.core.links import Link, Logit
 from causalfx.core.ridge import Moments, Prior
-from causalfx.core.screening import z_excess, z_statistics
+from causalfx.core.screening.signals import z_excess, z_statistics
 from causalfx.rows import Array, Rows, Sample, scramble
 
 NEWTON_STEPS = 12
 FOLD_STREAM = 1
 outcome_of = attrgetter("outcome")
 # What a block in each role is charged for the freedom that it uses. A hidden feature only serves
-# to build others. A product with the dose competes with a curve, so there it must earn its place,
-# unless it lies along the treatment's prediction, where leaving it out would bias the curve.
-THRIFT = {"curve": 1.5, "detail": 1.5, "product": 1.5, "index curve": 1.5, "hidden": np.inf}
+# to build others. Most covariates do not modify the effect, and for a curve their products compete
+# with its bends. Those along the treatment's prediction go free, or the curve would be biased.
+THRIFT = dict.fromkeys(["curve", "detail", "product", "fine product", "index curve"], 1.5)
+THRIFT |= {"modifier": 2.0, "hidden": np.inf}
 CURVE_THRIFT = THRIFT | {"modifier": 3.0}
-# The least signal that the cautious prior allows a block, in units of one row's noise at 1,000
-# rows. It is greatest where the covariates and the dose are hardest to tell apart.
-CAUTION = {
-    "index curve": 30,
-    "bend": 5,
-    "modifier": 5,
-    "index modifier": 5,
-    "wiggle": 4,
-    "hidden": 0,
-}
-LEAST_CAUTION = 10.0
 
 
 def fold_of(rows: Rows, folds: int, seed: int) -> Array:
@@ -105,7 +96,7 @@ class Ridge:
 
     def working(self, rows: Rows, values: Array) -> tuple[Array, Array]:
         """The target and weights of the least squares problem that is a Newton step from here."""
-        weight = rows.weight * self.worth
+        weight = tame_weight(self.features.doses, rows) * self.worth
         if self.link.linear:
             precision = 1.0 if self.spread is None else self.spread.precision(values)
             return (self.target(rows) - self.centre) / self.scale, weight * precision
@@ -135,24 +126,6 @@ class Ridge:
         coef = ridge.solve(moments.gram, moments.cross, prior.ratio)
         return replace(self, coef=coef, prior=prior, moments=moments)
 
-    def cautious_ratio(self) -> Array:
-        """A prior under which no block is ruled out. Intervals are sized under it."""
-        roles, unit = self.features.roles, ridge.unit_ratio(self.moments.gram, self.features.block)
-        signal = self.prior.ratio / unit
-        least = np.array([CAUTION.get(role, LEAST_CAUTION) for role in roles.tolist()], float)
-        # What the rows cannot tell apart stays in doubt however many of them there are.
-        least *= max(self.moments.count / 1000, 1) ** np.where(roles == "wiggle", 0.5, 1)
-        # Whatever is credited to the dose may be due to its prediction, and the other way round.
-        least[np.isin(roles, ["line", "index", "curved index"])] = (
-            self.moments.square / self.prior.noise
-        )
-        for role, rivals in (
-            ("index curve", ["bend", "wiggle"]),
-            ("bend", ["index curve", "curve"]),
-        ):
-            least[roles == role] += signal[np.isin(roles, rivals)].max(initial=0)
-        return unit * np.clip(np.maximum(2 * signal, least), None, ridge.FREE)
-
     def repenalised(self) -> Iterator["Ridge"]:
         """The same model with the covariates' penalty ten times stronger, as it is, and weaker."""
         covariates = np.arange(len(self.coef)) >= self.features.dose_count
@@ -179,8 +152,9 @@ def fit_ridge(
     """Iterate on the pilot, then on all the rows, where one step is usually enough."""
     pilot = sample.pilot
     observed, values = target(pilot), features(pilot)
-    mean = np.average(observed, weights=pilot.weight)
-    scale = (float(observed.std()) or 1.0) if link.linear else 1.0
+    weight = tame_weight(features.doses, pilot)
+    mean = np.average(observed, weights=weight)
+    scale = (float(observed[weight > 0].std()) or 1.0) if link.linear else 1.0
     worth = pilot.weight.sum() / (pilot.weight @ pilot.weight)
     start = np.zeros(len(values))
     model = Ridge(features, link, target, float(link.score(mean)), scale, worth, start)
@@ -198,7 +172,7 @@ def fit_ridge(
             break
     if link.linear:
         residuals = observed - model.mean(model.coef @ values)
-        spread = Spread.fit(values, residuals, pilot.weight * model.worth, features)
+        spread = Spread.fit(values, residuals * (weight > 0), weight * model.worth, features)
         model = replace(model, spread=spread)
     if sample.small and folds == 1:
         current = link.linear and model.spread is None

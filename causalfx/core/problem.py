@@ -13,7 +13,7 @@ from causalfx.core.links import LINKS, Identity, Link
 from causalfx.core.outside import fit_outcome
 from causalfx.core.predictors import Predictor, RidgePredictor
 from causalfx.core.scores import Scorer, tame_dose
-from causalfx.core.screening import choose_features
+from causalfx.core.screening.choose import choose_features
 from causalfx.rows import Array, Rows, Sample
 
 

@@ -13,7 +13,7 @@ from causalfx.core.learner import fit_ridge
 from causalfx.core.links import LINKS, Identity, Logit
 from causalfx.core.outside import OutsidePredictor, fit_outcome
 from causalfx.core.predictors import FOLDS, Predictor, RidgePredictor
-from causalfx.core.screening import choose_features
+from causalfx.core.screening.choose import choose_features
 from causalfx.rows import Array, Rows, Sample
 
 CLIP = 0.05  # an estimated propensity is kept above this fraction of its arm's share

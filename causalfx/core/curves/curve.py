@@ -12,6 +12,10 @@ from causalfx.core.links import Link
 from causalfx.core.sandwich import Noise
 from causalfx.rows import Array
 
+# The weight of squared biases that arise only if the cautious prior is right and the fitted one
+# wrong. With a half, a 95% interval about an unbiased cautious fit covers 91% at the very worst.
+BIAS_SHARE = 0.5
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -43,6 +47,11 @@ class Curve:
     adjusted: bool = True
     borrowed: bool = False  # whether the cautious fit is another method's
     raw_doses: bool = False  # whether `basis` takes the user's units, and not the core's
+
+    @property
+    def gap(self) -> Array:
+        """The part of the error that is due to the estimate's distance from the cautious fit."""
+        return (self.coef - self.cautious) * (1 if self.borrowed else np.sqrt(BIAS_SHARE))
 
     def recentred(self, mean: Callable[[Array], Array], label: str) -> "Curve":
         """Another estimate of the same curve, whose intervals widen by its gap from this one."""
@@ -93,7 +102,7 @@ class Family:
             blocks = [getattr(c, part) + np.zeros_like(c.noise.covariance) for c in curves]
             return matrix_root(noise + linalg.block_diag(*blocks))
 
-        gaps = linalg.block_diag(*((curve.coef - curve.cautious)[:, None] for curve in curves))
+        gaps = linalg.block_diag(*(curve.gap[:, None] for curve in curves))
         light = tuple(replace(c, noise=replace(c.noise, by_cluster=None)) for c in curves)
         return Family(
             light, np.split(np.c_[root("bias"), gaps], edges), np.split(root("leak"), edges)

@@ -7,6 +7,7 @@ path of penalties.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -17,19 +18,22 @@ from causalfx.rows import Array
 
 LENGTHS = (0.25, 0.4, 0.7, 1.2, 2.2)
 TRENDS = (0, 10)  # the weight of a straight line that is added to a kernel
-KNEES = np.linspace(-1.5, 1.5, 9)  # where a broken line may bend, in standard deviations
-SIMPLE_ODDS = 4.0  # the prior weight of a line or a parabola, against 1 for any other kernel
-KNEE_ODDS = 1.0
+KNEES = np.linspace(-1.5, 1.5, 16)  # where a broken line may bend, in standard deviations
+SIMPLE_ODDS = 4.0  # the prior weight of a line or a parabola, against 1 for most other kernels
+KNEE_ODDS = 9.0  # of all the broken lines together
+ADAPTIVE_ODDS = 0.2  # less, since that kernel has already seen the pseudo-outcomes
 PENALTIES = 16
 SPLITS = 40
+
+Kernel = tuple[str, float, Array]  # a name, a prior weight, and the values at the anchors
 
 
 def smoothed_columns(basis: CurveBasis) -> Array:
     """The functions that the second stage shrinks: all but the constant and the jumps."""
-    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump", "excess"]))
+    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump"]))
 
 
-def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[tuple[str, float, Array]]:
+def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[Kernel]:
     """Candidate kernels at the anchors: smooth and rough, on each plausible scale of the dose."""
     own = [each.scales(values) for each, values in zip(basis.doses, anchors.T)]
     raw = np.column_stack([forms[0] for forms in own])
@@ -50,7 +54,22 @@ def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[tuple[str, float, Ar
                 yield f"{name}{' + line' * bool(trend)}{scale}", 1.0, kernel + trend * (raw @ raw.T)
     for knee in KNEES if len(own) == 1 else ():
         below, above = np.minimum(raw - knee, 0), np.maximum(raw - knee, 0)
-        yield f"broken line {knee:+.1f}", KNEE_ODDS, below @ below.T + above @ above.T
+        yield f"broken line {knee:+.1f}", KNEE_ODDS / len(KNEES), below @ below.T + above @ above.T
+
+
+def _adaptive_kernel(places: Array, curve: Array) -> Kernel:
+    """A spline that is rough where `curve` bends, and stiff elsewhere, as in trend filtering."""
+    line = np.c_[np.ones(len(places)), places]
+    hinges = np.maximum(places[:, None] - places[1:-1], 0)
+    hinges -= line @ np.linalg.lstsq(line, hinges)[0]
+    turns = np.abs(np.diff(np.diff(curve) / np.diff(places)))
+    bends = hinges * (turns + 0.03 * turns.max() + 1e-12) @ hinges.T
+    straight = np.outer(places, places)
+    return (
+        "adaptive spline",
+        ADAPTIVE_ODDS,
+        bends / np.trace(bends) + 3 * straight / np.trace(straight),
+    )
 
 
 @dataclass(frozen=True)
@@ -62,27 +81,44 @@ class Candidates:
     signal: Array  # for each kernel and penalty, the prior variance along each
     to_coef: Array  # for each kernel, from the eigenvectors' weights to the basis
     amplitude: Array
-    names: tuple[str, ...]
+    names: Array
     odds: Array  # each kernel's prior weight
 
     @staticmethod
     def of(basis: CurveBasis, precision: Array, pull: Array) -> "Candidates":
         """`pull` is the precision times the pseudo-outcomes, which exists even in gaps."""
-        anchors = basis.anchors()
-        project = projection(basis)[smoothed_columns(basis)]
-        names, odds, kernels = zip(*_kernels(basis, anchors))
-        priors = project @ np.array(kernels) @ project.T
+        anchors, own = basis.anchors(), smoothed_columns(basis)
         sizes, axes = np.linalg.eigh(precision)
         known = sizes > 1e-11 * sizes.max()
         root = axes[:, known] * np.sqrt(sizes[known])
         observed = pull @ axes[:, known] / np.sqrt(sizes[known])
+        under = partial(Candidates._under, projection(basis)[own], root, observed)
+        fixed = under(*_kernels(basis, anchors))
+        if len(basis.doses) > 1:
+            return fixed
+        curve = basis.exact(anchors)[:, own] @ np.tensordot(fixed.evidence_weights(), fixed.fits())
+        return fixed + under(_adaptive_kernel(basis.doses[0].scales(anchors[:, 0])[-1], curve))
+
+    @staticmethod
+    def _under(project: Array, root: Array, observed: Array, *kernels: Kernel) -> "Candidates":
+        names, odds, matrices = map(np.array, zip(*kernels))
+        priors = project @ matrices @ project.T
         values, directions = np.linalg.eigh(root.T @ priors @ root)
         values = np.maximum(values, 0)
         path = np.geomspace(0.1, 300 * (observed @ observed + 1), PENALTIES)
-        amplitude = path / (values[:, -1:] + 1e-300)
+        amplitude = path / (values[:, -1:] + 1e-200)
         signal = amplitude[:, :, None] * values[:, None, :]
         to_coef = priors @ root @ directions
-        return Candidates(observed, directions, signal, to_coef, amplitude, names, np.array(odds))
+        return Candidates(observed, directions, signal, to_coef, amplitude, names, odds)
+
+    def __add__(self, other: "Candidates") -> "Candidates":
+        _, *parts = zip(vars(self).values(), vars(other).values())
+        return Candidates(self.observed, *map(np.concatenate, parts))
+
+    @property
+    def cornered(self) -> Array:
+        """Which kernels make curves with a corner."""
+        return np.array([name.startswith(("broken", "adaptive")) for name in self.names])
 
     def fits(self) -> Array:
         """Each candidate's coefficients."""

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from causalfx.core import ridge
+from causalfx.core.curves.caution import CautiousFit
 from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
 from causalfx.core.dose_basis import ArmBasis, CurveBasis, coefficients, projection
@@ -35,35 +36,29 @@ def fit(
     sample, basis = problem.sample, problem.basis
     model = fit_ridge(sample, problem.features, link or problem.link)
     candidates: dict = {}
-    coef = model.coef
+    coef, cornered = model.coef, np.zeros((len(model.coef), 0))
     if selection is not None:
-        coef, candidates = _second_stage(model, basis, selection, sample.seed)
+        coef, candidates, cornered = _second_stage(model, basis, selection, sample.seed)
 
-    ratio = model.cautious_ratio()
-    whiten = ridge.inverse_root(model.moments.gram, ratio)
-    cautious = whiten.T @ (whiten @ model.moments.cross)
-    used = np.sum(1 - np.sum(whiten**2, axis=0) / ratio)
     anchors = basis.anchors()
     average = _Average.of(model, coef, basis.exact(anchors), sample.pilot)
-    response = average.to_coef @ average.jacobian @ whiten.T @ whiten
-    whiten = whiten[: None if sample.units <= LEVERAGE_UNITS else 0]
-    measure = _Influence(cautious, average, response, whiten, sample.layout.clustered, known_spread)
-    departure, weight, scores = sample.total(measure)
-
+    cautious = CautiousFit.of(model, average.to_coef @ average.jacobian)
+    response = cautious.response
+    whiten = cautious.whiten[: None if sample.units <= LEVERAGE_UNITS else 0]
+    departure, weight, scores = sample.total(
+        _Influence(cautious.coef, average, response, whiten, sample.layout.clustered, known_spread)
+    )
     mean = average.pilot_mean + departure / weight
     estimate = coefficients(average.project, model.link.score(mean))
-    loose = estimate + average.to_coef @ average.jacobian @ (cautious - coef)
-    # What the cautious fit still shrinks, it gets wrong by as much as its prior allows.
-    shrinkage = response / np.sqrt(ratio) * np.sqrt(model.prior.noise)
-    leaking = shrinkage[:, model.features.dose_count :]
-    noise = scores.noise(max(model.moments.count - used, 5))
-    trace = Trace(anchors, model.link.mean(basis.exact(anchors) @ loose), candidates)
-    label = "Two-stage kernel ridge regression"
-    bias, leak = shrinkage @ shrinkage.T, leaking @ leaking.T
+    loose = estimate + cautious.to_curve @ (cautious.coef - coef)
+
+    noise, (bias, leak) = scores.noise(cautious.residual_df), cautious.biases(cornered)
     if not model.link.linear:  # a sandwich of few events can be far too thin
         assumed = model.prior.noise * response @ model.moments.gram @ response.T
         missing = shortfall(noise.covariance, assumed)
         bias, leak = bias + missing, leak + missing
+    trace = Trace(anchors, model.link.mean(basis.exact(anchors) @ loose), candidates)
+    label = "Two-stage kernel ridge regression"
     return Curve(basis.exact, estimate, loose, noise, model.link, label, bias, leak, trace=trace)
 
 
@@ -74,8 +69,13 @@ def penalty_path(problem: Problem, doses: Array) -> Array:
     return np.array([_Average.of(m, m.coef, at, pilot).pilot_mean for m in model.repenalised()])
 
 
-def _second_stage(model: Ridge, basis: CurveBasis, selection: str, seed: int) -> tuple[Array, dict]:
-    """Free the dose's own coefficients, smooth them, and refit the rest around the result."""
+def _second_stage(
+    model: Ridge, basis: CurveBasis, selection: str, seed: int
+) -> tuple[Array, dict, Array]:
+    """Free the dose's own coefficients, smooth them, and refit the rest around the result.
+
+    Also the candidates' weights, and a column for each fit with a corner, scaled by its weight.
+    """
     gram, cross, noise = model.moments.gram, model.moments.cross, model.prior.noise
     own = smoothed_columns(basis)
     rest = np.setdiff1d(np.arange(len(cross)), own)
@@ -91,9 +91,12 @@ def _second_stage(model: Ridge, basis: CurveBasis, selection: str, seed: int) ->
     else:
         weights = candidates.evidence_weights()
     coef = np.empty(len(cross))
-    coef[own] = np.tensordot(weights, candidates.fits())
+    curves, rough = candidates.fits(), candidates.cornered
+    coef[own] = np.tensordot(weights, curves)
+    cornered = np.zeros((len(cross), weights[rough].size))
+    cornered[own] = (np.sqrt(weights[..., None]) * curves)[rough].reshape(-1, len(own)).T
     coef[rest] = fits[:, -1] - fits[:, :-1] @ coef[own]
-    return coef, {"kernel": candidates.names, "weight": weights.sum(1)}
+    return coef, {"kernel": candidates.names, "weight": weights.sum(1)}, cornered
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from causalfx.core import ridge
-from causalfx.core.dose_basis import DoseBasis
+from causalfx.core.dose_basis import DoseBasis, tame_weight
 from causalfx.core.features import Covariates, Features, Lines, Stage
+from causalfx.core.screening.single_index import Extend
 from causalfx.rows import Array, Sample
 
+THRIFT = 2.5  # a high charge on freedom settles a rough fit in few steps
 DOSE_ROLES = {"bend": "bend", "product": "bend", "wiggle": "wiggle", "surface": "wiggle"}
 
 
@@ -21,6 +23,8 @@ class RoughFit:
     z: Array  # of those coefficients
     residuals: Array
     unmodified: Array  # the outcome's residual if the effect is taken to be the same for all
+    curve: Array  # the outcome's coefficients on the treatment's functions
+    roots: list[Array]  # of the coefficients' covariance, over the noise's variance
     used: float  # the most degrees of freedom that any of the fits spent
 
     @property
@@ -34,13 +38,14 @@ class Draft:
 
     def __init__(self, sample: Sample, doses: DoseBasis) -> None:
         self.rows = rows = sample.pilot
-        self.weight = rows.weight * rows.weight.sum() / (rows.weight @ rows.weight)
+        self.weight = tame_weight(doses, rows) * rows.weight.sum() / (rows.weight @ rows.weight)
         self.share = rows.weight / rows.weight.sum()
         self.doses, self.kinds, self.dose_values = doses, doses.kinds, doses(rows.dose)
         self.lines = Lines.fit(rows, sample.layout)
         self.stages: list[Stage] = []
         self.labels = [f"linear:{family}" for family in self.lines.families]
         self.products: dict[tuple[int, int], str] = {}
+        self.shape: Array = np.zeros(0)  # a rough curve, as weights on the treatment's functions
         # The treatment's functions come first, so that a fit can use the store as it stands.
         self._store = np.empty((len(self.kinds) + len(self.labels) + 128, len(rows)))
         self._store[: len(self.kinds)] = self.dose_values
@@ -92,13 +97,30 @@ class Draft:
         block = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
         roles = np.array([label.partition(":")[0] for label in labels])
         covariates = Covariates(self.lines, tuple(self.stages), self.means)
-        return Features(self.doses, covariates, left, right, block, roles)
+        return Features(self.doses, covariates, left, right, block, roles, self.shape)
+
+    def _design(self, features: Features) -> Array:
+        spare = self._spare(len(features.left))
+        np.multiply(self.values[features.left], self.dose_values[features.right], out=spare)
+        return self._store[: len(features.block)]
+
+    def extender(self, fit: RoughFit, line: int) -> Extend:
+        """How features would fare if they joined one target's fit, which must be up to date."""
+        values, residual = self._design(self.features()), fit.residuals[line]
+        noise = residual @ self.targets[line] / self.weight.sum()
+
+        def extend(new: Array) -> tuple[Array, float]:
+            weighted = new * self.weight
+            known = fit.roots[line] @ (values @ weighted.T)
+            gram, cross = weighted @ new.T - known.T @ known, new @ residual
+            coef = ridge.solve(gram, cross, np.full(len(new), 1 / noise))
+            return coef, coef @ cross / max(noise - coef @ cross / self.weight.sum(), 1e-3 * noise)
+
+        return extend
 
     def fit(self) -> RoughFit:
         features = self.features()
-        spare = self._spare(len(features.left))
-        np.multiply(self.values[features.left], self.dose_values[features.right], out=spare)
-        values = self._store[: len(features.block)]
+        values, roots = self._design(features), []
         gram, cross = ridge.gram(values, self.weight), values @ (self.targets * self.weight).T
         everything = np.arange(len(values))
         coef, z, used = *np.zeros((2, len(self.targets), len(values))), 0.0
@@ -106,13 +128,17 @@ class Draft:
             own = np.r_[0, everything[features.covariate_part]] if line else everything
             square, count = self.weight @ target**2, self.weight.sum()
             moments = ridge.Moments(gram[own][:, own], cross[own, line], square, count)
-            prior = ridge.tune(moments, features.block[own], steps=2)
+            prior = ridge.tune(moments, features.block[own], steps=3, thrift=THRIFT)
             inverse = ridge.inverse_root(moments.gram, prior.ratio)
+            roots.append(np.zeros((len(own), len(values))))
+            roots[-1][:, own] = inverse
             variance = np.einsum("ij,ij->j", inverse, inverse)
             coef[line, own] = inverse.T @ (inverse @ moments.cross)
             z[line, own] = np.abs(coef[line, own]) / np.sqrt(prior.noise * variance)
             used = max(used, float(np.sum(1 - variance / prior.ratio)))
         residuals = (self.targets - coef @ values) * self.weight
         part = features.covariate_part
-        unmodified = residuals[0] + coef[0, part.stop :] @ spare * self.weight
-        return RoughFit(coef[:, part], z[:, part], residuals, unmodified, used)
+        unmodified = residuals[0] + coef[0, part.stop :] @ values[part.stop :] * self.weight
+        return RoughFit(
+            coef[:, part], z[:, part], residuals, unmodified, coef[0, : part.start], roots, used
+        )

@@ -1,0 +1,1 @@
+"""Choose the first stage's features on the pilot rows."""
