@@ -66,6 +66,19 @@ def test_subtracting_a_fold_equals_refitting_without_it():
     np.testing.assert_allclose(model.held_out_coef()[2], direct, atol=1e-8)
 
 
+def test_slopes_and_averages_of_the_features_agree_with_the_features_themselves(rng):
+    df = sample(lambda df: np.sin(df.d) * (2 + df.x) + df.e, rows=300)
+    problem = Problem(build_design(Request("y ~ treat(d) + x + g"), df, "drop", 0).sample)
+    features, rows = problem.features, problem.sample.pilot
+    assert "scaling" in features.roles
+    coef, values = rng.standard_normal(len(features.block)), features(rows)
+    doses, covariates = values[: features.dose_count], values[features.covariate_part]
+    own = features.slopes(coef) @ covariates
+    by_slopes = coef[: len(doses)] @ doses + np.sum(own * doses[: len(own)], axis=0)
+    np.testing.assert_allclose(by_slopes, coef @ values, atol=1e-9)
+    np.testing.assert_allclose(features.averaged(doses, np.eye(300), covariates), values.T)
+
+
 def test_tabulated_bends_match_the_exact_ones(rng):
     values = rng.lognormal(size=2000)
     axis = Axis.fit(values, np.array([values.min(), values.max()]), 8, bins=4096)

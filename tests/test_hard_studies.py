@@ -6,7 +6,7 @@ import pytest
 from helpers import CURVE, TRIAL, assert_near, covered, sample
 from scipy.special import expit
 
-from causalfx import dose_response, subgroups
+from causalfx import datasets, dose_response, subgroups
 
 
 def test_costs_whose_noise_grows_with_their_mean_do_not_flatten_the_curve():
@@ -77,3 +77,51 @@ def test_many_weak_confounders_of_two_arms_leave_no_bias(count):
         errors.append(dose_response("y ~ treat(w) + .", df).contrast(1, versus=0).estimate[0] - 1)
     # Least squares, which is the true model here, has a standard error of 0.073.
     assert np.sqrt(np.mean(np.square(errors))) < 1.5 * 0.073
+
+
+@pytest.mark.filterwarnings("ignore:Overlap is poor")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_bend_that_a_close_covariate_could_mimic_is_not_ruled_out(seed):
+    df = sample(seed=seed).eval("d = x + z / 4").eval("y = 0.3 * d**2 + x + 0.2 * (x**2 - 1) + e")
+    assert_near(dose_response(CURVE, df).conf_int(at=[-1.5, 0, 1.5]), [0.675, 0, 0.675], 1.2)
+
+
+def eight_covariates(rows, seed):
+    """A formula, covariates, their standardised sum, and two draws of noise."""
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame(rng.standard_normal((rows, 8))).add_prefix("x")
+    total = x.sum(axis=1) / np.sqrt(8)
+    return f"y ~ treat(d) + {' + '.join(x)}", x, total, *rng.standard_normal((2, rows))
+
+
+@pytest.mark.parametrize("shape", [np.cos, np.sin])
+@pytest.mark.parametrize("seed", range(3))
+def test_confounding_by_a_wave_in_a_sum_of_covariates_is_removed(shape, seed):
+    formula, x, total, first, second = eight_covariates(3000, seed)
+    wave = 1.5 * shape(2 * total)
+    fit = dose_response(formula, x.assign(d=wave + first, y=wave + second))
+    assert_near(fit.average_slope(), 0, 0.05)  # 0.04 even if the sum is given
+
+
+def test_a_wave_in_a_sum_of_covariates_costs_a_trial_no_precision():
+    formula, x, total, coin, noise = eight_covariates(2000, 0)
+    df = x.assign(d=coin > 0, y=2 * np.cos(2 * total) + (coin > 0) + noise)
+    assert_near(dose_response(formula, df).contrast(), 1, 1.1 * 2 / np.sqrt(2000))
+
+
+def test_thresholds_that_confound_together_leave_no_bias_in_large_data():
+    case = datasets.simulate("stepped_confounder", 100_000)
+    assert_near(dose_response(case.formula, case.data).contrast(1, versus=-1), 2 * np.sin(1), 0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_interval_at_a_kink_covers_in_large_data(seed):
+    case = datasets.simulate("kink", 100_000, seed=seed)
+    assert_near(dose_response(case.formula, case.data).conf_int(at=0.3), 0, 0.05)
+
+
+@pytest.mark.filterwarnings("ignore:.*far from its other values")
+def test_one_huge_dose_with_a_huge_outcome_does_not_blur_the_curve():
+    df = sample(rows=2000)
+    df.loc[:1, ["d", "y"]] = [[500, 500], [900, 900]]
+    assert_near(dose_response(CURVE, df).conf_int(at=[-1, 0, 1]), [-1, 0, 1], 0.08)

@@ -225,3 +225,9 @@ def test_a_large_sample_is_searched_in_part_and_estimated_in_full(monkeypatch):
 def test_too_few_rows_to_search_still_give_the_overall_effect():
     tree = subgroups(TRIAL, sample(lambda df: df.w + df.e / 4, 25))
     assert "too few" in str(tree) and covered(tree.average_effect(), 1)
+
+
+def test_a_step_is_not_cut_again_where_a_smooth_model_sees_a_ramp():
+    trials = (datasets.simulate("step", 4000, seed=seed) for seed in range(10))
+    groups = [len(subgroups(trial.formula, trial.data).conf_int()) for trial in trials]
+    assert groups.count(3) >= 9

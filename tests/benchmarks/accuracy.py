@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cases import DATA_HELP, curve_cases, ihdp, simulated
-from harness import covers, geometric_mean, means, parser, show, width
+from harness import covers, geometric_mean, means, over_seeds, parser, show, width
+from random_designs import random_curve, random_trial
 
 from causalfx import dose_response, subgroups
 
@@ -45,6 +46,10 @@ TRIAL_ROWS = {
     "interaction_null": 2000,
 }
 FRESH_ROWS = 5000
+LARGE = [
+    "kink", "wiggly", "saturating", "curved_confounder", "curved_modifier", "ridge_slope",
+    "stepped_confounder", "kim_wang", "hirano_imbens", "kang_schafer",
+]  # fmt: skip
 
 
 def curve_run(draw, method, seed):
@@ -85,12 +90,32 @@ def tree_run(draw, rows, method, seed):
     }
 
 
+def random_tables(options):
+    """Errors differ by orders of magnitude between designs, so their mean is geometric."""
+    curves, trees = {}, {}
+    for rows in (200, 1000, 4000):
+        runs = over_seeds(partial(curve_run, partial(random_curve, rows), "two_stage"), options)
+        curves[f"{rows} rows"] = dict(runs[["band", "coverage"]].mean()) | {
+            "runs under 50%": np.mean(runs["coverage"] < 0.5),
+            "mise": geometric_mean(runs["mise"]),
+            "width": geometric_mean(runs["width"]),
+        }
+    show("Random curves", pd.DataFrame(curves).T)
+    for rows in (500, 2000):
+        draw = partial(random_trial, rows + FRESH_ROWS)
+        runs = over_seeds(partial(tree_run, draw, rows, "honest"), options)
+        trees[f"{rows} rows"] = dict(runs.mean()) | {"pehe": geometric_mean(runs["pehe"])}
+    show("Random trials", pd.DataFrame(trees).T)
+
+
 def main():
     arguments = parser(__doc__, seeds=100)
-    arguments.add_argument("kind", choices=["curves", "large", "subgroups"])
+    arguments.add_argument("kind", choices=["curves", "large", "subgroups", "random"])
     arguments.add_argument("--data", type=Path, help=DATA_HELP)
     arguments.add_argument("--method")
     options = arguments.parse_args()
+    if options.kind == "random":
+        return random_tables(options)
     if options.kind == "subgroups":
         trials = {
             name: (partial(simulated, name, n + FRESH_ROWS), n) for name, n in TRIAL_ROWS.items()
@@ -104,8 +129,7 @@ def main():
     else:
         cases = curve_cases(options.data) | {"kink_100": partial(simulated, "kink", 100)}
         if options.kind == "large":
-            names = ["kink", "wiggly", "saturating", "curved_confounder", "ridge_slope", "kim_wang"]
-            cases = {f"{name}_100000": partial(simulated, name, 100_000) for name in names}
+            cases = {f"{name}_100000": partial(simulated, name, 100_000) for name in LARGE}
         table = curve_table(cases, options, options.method or "two_stage").drop(columns="seconds")
         error, peers = "mise", PEER_MISE
     if table.index.isin(peers).any():

@@ -18,9 +18,10 @@ from causalfx.rows import Array
 
 LENGTHS = (0.25, 0.4, 0.7, 1.2, 2.2)
 TRENDS = (0, 10)  # the weight of a straight line that is added to a kernel
-KNEES = np.linspace(-1.5, 1.5, 16)  # where a broken line may bend, in standard deviations
+KNEES = np.linspace(-1.5, 1.5, 16)  # where a line may break or jump, in standard deviations
 SIMPLE_ODDS = 4.0  # the prior weight of a line or a parabola, against 1 for most other kernels
 KNEE_ODDS = 9.0  # of all the broken lines together
+STEP_ODDS = 2.0  # likewise
 ADAPTIVE_ODDS = 0.2  # less, since that kernel has already seen the pseudo-outcomes
 PENALTIES = 16
 SPLITS = 40
@@ -55,6 +56,8 @@ def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[Kernel]:
     for knee in KNEES if len(own) == 1 else ():
         below, above = np.minimum(raw - knee, 0), np.maximum(raw - knee, 0)
         yield f"broken line {knee:+.1f}", KNEE_ODDS / len(KNEES), below @ below.T + above @ above.T
+        step = np.clip((raw - knee) / 0.1, -1, 1)  # as wide as the knees are apart
+        yield f"step {knee:+.1f}", STEP_ODDS / len(KNEES), step @ step.T + raw @ raw.T
 
 
 def _adaptive_kernel(places: Array, curve: Array) -> Kernel:
@@ -118,7 +121,7 @@ class Candidates:
     @property
     def cornered(self) -> Array:
         """Which kernels make curves with a corner."""
-        return np.array([name.startswith(("broken", "adaptive")) for name in self.names])
+        return np.array([name.startswith(("broken", "step", "adaptive")) for name in self.names])
 
     def fits(self) -> Array:
         """Each candidate's coefficients."""

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from causalfx.core.features import Products
+from causalfx.core.sandwich import effective_units
 from causalfx.core.screening.screen import COARSE, CROSSED, Screen
 from causalfx.core.screening.signals import (
     chance_bound,
@@ -23,6 +24,7 @@ STEP = 20.0  # the squared z statistics from which a covariate gets a step
 MOST_STEPS = 2  # in one covariate
 MOST_SUMMED = 40  # covariates in a curved sum
 MOST_SUMS = 3
+FEW = 3.5
 FINE = 8  # bends that are tested at a time
 
 
@@ -38,11 +40,11 @@ class Detail:
         screen, draft = self.screen, self.draft
         for _ in range(ROUNDS):
             screen.fit = draft.fit()
-            if not (
-                screen.add_waiting_bends()
-                or self._add_cutoffs()
-                or self._add_curved_sum() + self._add_fine_bends() + self._add_pairs()
-            ):
+            if screen.add_waiting_bends() or self._add_cutoffs():
+                continue
+            # A sum of many covariates shows in all their pairs. One of a few may really be a pair.
+            summed = self._add_curved_sum()
+            if summed <= FEW and not summed + self._add_fine_bends() + self._add_pairs():
                 break
         curves = [
             label.startswith(("curve", "detail", "product", "fine")) for label in draft.labels
@@ -67,8 +69,11 @@ class Detail:
                 self.stepless.add(column)
         return added
 
-    def _add_curved_sum(self) -> int:
-        """Add a weighted sum of covariates along which the treatment or the outcome still bends."""
+    def _add_curved_sum(self) -> float:
+        """Add a weighted sum of covariates along which the treatment or the outcome still bends.
+
+        Returns the effective number of covariates in it, or 0 if there is none.
+        """
         screen, draft = self.screen, self.draft
         columns = screen.pool[: min(MOST_SUMMED, len(draft.rows) // 12)]
         if self.sums == MOST_SUMS or len(columns) < 2:
@@ -93,7 +98,7 @@ class Detail:
                 on_lines = np.bincount(columns, whiten @ weights)
                 screen.add_index(on_lines, "index", least=0, curved=True)
                 self.sums += 1
-                return 1
+                return effective_units(on_lines**2)
         return 0
 
     def _add_fine_bends(self) -> int:

@@ -5,12 +5,14 @@ import numpy as np
 from causalfx.core.features import Combinations
 from causalfx.core.screening.screen import COARSE, CROSSED, Screen
 from causalfx.core.screening.signals import chance_bound, ranked, z_statistics
+from causalfx.rows import Array
 
 MOST_CHOSEN = 6
 NEARLY = 0.8  # the share of an index's z statistic below which a column may only be echoing it
 
 
 def add_modifiers(screen: Screen) -> None:
+    """Every lead may modify the effect a little. Those that stand out get their own variance."""
     draft, slopes, bends = screen.draft, screen.slopes, screen.dose_bends
     signals = draft.centred(draft.dose_values[np.r_[slopes, bends]]) * screen.fit.unmodified
     curves = [screen.bends[column][0] for column in screen.leads if column in screen.bends]
@@ -21,21 +23,25 @@ def add_modifiers(screen: Screen) -> None:
         draft.cross(curves, [slope], f"modifier:curves by {draft.kinds[slope]}")
     if screen.may_matter(draft.values[screen.leads], signals[len(slopes) :]):
         draft.cross(screen.leads, bends[:2], "modifier:leads by bend")
+    _add_chosen(screen, z_statistics(draft.values, signals))
 
-    # Single products that stand out get variances of their own.
-    z = z_statistics(draft.values, signals)
+
+def _add_chosen(screen: Screen, z: Array) -> None:
+    """`z` has a line for each feature, and a column for each of the dose's slopes and bends."""
+    draft, slopes, bends = screen.draft, screen.slopes, screen.dose_bends
     strength, bound = z.max(1), chance_bound(z.size)
     for own in screen.bends.values():  # fine bends only repeat what the coarse ones show
         strength[own[CROSSED:]] = 0
-    echo = NEARLY * strength[screen.indices].max(initial=0)
-    order = ranked(strength)
-    passing = order[strength[order] > bound]
-    if screen.depth:
-        for column in passing[:MOST_CHOSEN]:
-            if strength[column] > strength.max() / 2:
-                _deepen(screen, column, z[column, len(slopes) :].max(initial=0) > bound)
-    for column in passing[~np.isin(passing, screen.indices)][:MOST_CHOSEN]:
-        if strength[column] > echo:
+    passing = ranked(strength)[: np.sum(strength > bound)]
+    for column in passing[:MOST_CHOSEN]:
+        if screen.depth and strength[column] > strength.max() / 2:
+            _deepen(screen, column, z[column, len(slopes) :].max(initial=0) > bound)
+    is_index = np.isin(passing, screen.indices)
+    if not len(bends):
+        for index in passing[is_index]:
+            draft.cross(screen.bends.get(index, []), slopes, f"modifier:{index} curved")
+    for column in passing[~is_index][:MOST_CHOSEN]:
+        if strength[column] > NEARLY * strength[screen.indices].max(initial=0):
             draft.cross([column], slopes, f"chosen modifier:{column}")
             draft.cross([column], bends, f"chosen modifier:{column} by bend")
             own = screen.bends.get(column, [])[: COARSE + 1]
