@@ -7,6 +7,9 @@ from helpers import CURVE, TRIAL, assert_near, covered, sample
 from scipy.special import expit
 
 from causalfx import datasets, dose_response, subgroups
+from causalfx.core.problem import Problem
+from causalfx.formula.design import build_design
+from causalfx.formula.roles import Request
 
 
 def test_costs_whose_noise_grows_with_their_mean_do_not_flatten_the_curve():
@@ -106,7 +109,7 @@ def test_confounding_by_a_wave_in_a_sum_of_covariates_is_removed(shape, seed):
 def test_a_wave_in_a_sum_of_covariates_costs_a_trial_no_precision():
     formula, x, total, coin, noise = eight_covariates(2000, 0)
     df = x.assign(d=coin > 0, y=2 * np.cos(2 * total) + (coin > 0) + noise)
-    assert_near(dose_response(formula, df).contrast(), 1, 1.1 * 2 / np.sqrt(2000))
+    assert_near(dose_response(formula, df).contrast(True, versus=False), 1, 1.1 * 2 / np.sqrt(2000))
 
 
 def test_thresholds_that_confound_together_leave_no_bias_in_large_data():
@@ -125,3 +128,33 @@ def test_one_huge_dose_with_a_huge_outcome_does_not_blur_the_curve():
     df = sample(rows=2000)
     df.loc[:1, ["d", "y"]] = [[500, 500], [900, 900]]
     assert_near(dose_response(CURVE, df).conf_int(at=[-1, 0, 1]), [-1, 0, 1], 0.08)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_confounding_by_a_rule_in_three_covariates_is_removed(seed):
+    formula, x, _, first, second = eight_covariates(3000, seed)
+    eligible = 1.5 * x.eval("x0 > 0 and x1 < 0.2 and x2 > -0.5")
+    fit = dose_response(formula, x.assign(d=eligible + first, y=eligible + x.x3 + second))
+    assert_near(fit.average_slope(), 0, 0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*far from its other values")
+def test_a_cluster_whose_dose_is_miscoded_does_not_stop_the_fit():
+    df = sample(rows=2000).assign(k=lambda df: df.index // 10)
+    df["d"] = df.d.mask(df.k == 0, 999)
+    assert_near(dose_response(CURVE, df, cluster="k").conf_int(at=[-1, 1]), [-1, 1], 0.08)
+
+
+def test_counts_at_doses_that_the_pilot_never_saw_do_not_blow_up():
+    rng = np.random.default_rng(1031)
+    x = pd.DataFrame(rng.normal(size=(30_000, 5))).add_prefix("x")
+    dose = 0.6 * x.x0 + 0.4 * x.x1 + rng.normal(size=len(x))
+    counts = rng.poisson(np.exp(0.3 * dose + (x.x0 + x.x2) / 2) * rng.gamma(2, 0.5, len(x)))
+    fit = dose_response(f"y ~ treat(d) + {' + '.join(x)}", x.assign(d=dose, y=counts))
+    assert_near(fit.conf_int(at=[-2, 0, 2]), np.exp([-0.35, 0.25, 0.85]), 0.3)
+
+
+def test_a_flat_curve_of_skewed_costs_gets_no_product_with_the_prognosis():
+    df = sample(lambda df: np.exp(0.6 * df.x + df.z / 2 + df.e), rows=200)
+    design = build_design(Request(CURVE + " + z"), df, "drop", 0)
+    assert "scaling" not in Problem(design.sample).features.roles

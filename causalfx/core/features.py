@@ -95,6 +95,19 @@ class Cutoff:
 
 
 @dataclass(frozen=True)
+class Rule:
+    """Whether each of some earlier features, times its sign, is above its threshold."""
+
+    sources: Array
+    signs: Array
+    thresholds: Array
+    size = 1
+
+    def fill(self, known: Array, rows: Rows, out: Array) -> None:
+        out[0] = 2.0 * np.all(known[self.sources].T * self.signs > self.thresholds, axis=1)
+
+
+@dataclass(frozen=True)
 class Products:
     """Products of pairs of earlier features."""
 
@@ -120,7 +133,7 @@ class Steps:
         out[:] = self.group(rows) == np.arange(self.size)[:, None]
 
 
-Stage = Combinations | Bends | Cutoff | Products | Steps
+Stage = Combinations | Bends | Cutoff | Rule | Products | Steps
 
 
 @dataclass(frozen=True)

@@ -181,11 +181,8 @@ def fit_ridge(
         by_fold = sample.total(partial(model.measure_folds, folds, sample.seed))
         before, model = model.coef, model.refit(sum(by_fold[1:], by_fold[0]))
         step = model.coef - before
-        # The pilot may lack a rare level's rows, so the dummies' own coefficients are watched too.
-        move = max(
-            np.abs(step @ values).mean() * 4,
-            2 * np.abs(step[features.roles == "linear"]).max(initial=0),
-        )
+        # The pilot may lack a rare level or an extreme dose, so the coefficients are watched too.
+        move = 4 * max(np.abs(step @ values).mean(), np.abs(step).max())
         if link.linear or sample.small or move < 1:
             break
         model = replace(model, coef=before + np.clip(step, -1, 1))

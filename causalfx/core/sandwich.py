@@ -110,8 +110,9 @@ class Scores:
         edges = np.cumsum([self.size, 1, 1, self.size])
         influence, weight, residual, response, whitened = np.split(sums, edges, axis=1)
         if whitened.size:
-            leverage = np.sum(whitened**2, axis=1, keepdims=True) / weight
-            influence += response * residual / weight * (_inflation(leverage) - 1)
+            total = weight + 1e-300  # a cluster of wild doses has no weight in the fit
+            leverage = np.sum(whitened**2, axis=1, keepdims=True) / total
+            influence += response * residual / total * (_inflation(leverage) - 1)
         influence *= np.sqrt(len(clusters) / (len(clusters) - 1))
         df = max(effective_units(weight[:, 0]) - 2, 2)
         return Noise(influence.T @ influence, df, (clusters, influence))

@@ -54,12 +54,17 @@ class CautiousFit:
     def _rounding(self) -> Array:
         """From a curve with a corner to what this fit rounds off it.
 
-        Part is lost to shrinkage. The part beyond the basis is about as large as that in its
-        finer half, since a corner's coefficients fall as the square of their frequency.
+        Part is lost to shrinkage. The part beyond the basis is about as large as what only its
+        finer half can fit, since a corner's coefficients fall as the square of their frequency.
         """
-        wiggles = np.flatnonzero(self.model.features.doses.kinds == "wiggle")
-        lost, finer = CORNER_MARGIN * self.response / self.ratio, wiggles[(len(wiggles) - 3) // 2 :]
+        kinds, gram = self.model.features.doses.kinds, self.model.moments.gram
+        wiggles = np.flatnonzero(kinds == "wiggle")
+        finer = wiggles[(len(wiggles) - 3) // 2 :]
+        coarser = np.setdiff1d(np.arange(len(kinds)), finer)
+        own, shared = gram[np.ix_(coarser, coarser)], gram[np.ix_(coarser, finer)]
+        lost = CORNER_MARGIN * self.response / self.ratio
         lost[finer, finer] += self.model.scale
+        lost[np.ix_(coarser, finer)] -= self.model.scale * np.linalg.lstsq(own, shared)[0]
         return lost
 
     def _beyond_products(self) -> Array:

@@ -1,4 +1,4 @@
-"""Steps, finer bends, products of pairs and curved sums, where the residuals ask for them."""
+"""Steps, finer bends, products of pairs, curved sums and rules, where the residuals ask for them."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -7,6 +7,7 @@ import numpy as np
 
 from causalfx.core.features import Products
 from causalfx.core.sandwich import effective_units
+from causalfx.core.screening.rules import strongest_rule
 from causalfx.core.screening.screen import COARSE, CROSSED, Screen
 from causalfx.core.screening.signals import (
     chance_bound,
@@ -17,12 +18,14 @@ from causalfx.core.screening.signals import (
 )
 from causalfx.core.screening.single_index import most_bent, promise, pursue, whitener
 
-ROUNDS = 8
+ROUNDS = 12
 PAIRED = 6  # leads whose products all enter
 MOST_PAIRS = 10
 STEP = 20.0  # the squared z statistics from which a covariate gets a step
 MOST_STEPS = 2  # in one covariate
 MOST_SUMMED = 40  # covariates in a curved sum
+RULED = 8  # leads that a rule may use
+RULE = 36.0  # the squared z statistics from which a rule is added
 MOST_SUMS = 3
 FEW = 3.5
 FINE = 8  # bends that are tested at a time
@@ -44,7 +47,9 @@ class Detail:
                 continue
             # A sum of many covariates shows in all their pairs. One of a few may really be a pair.
             summed = self._add_curved_sum()
-            if summed <= FEW and not summed + self._add_fine_bends() + self._add_pairs():
+            if summed > FEW or summed + self._add_fine_bends() + self._add_pairs():
+                continue
+            if not self._add_rule():
                 break
         curves = [
             label.startswith(("curve", "detail", "product", "fine")) for label in draft.labels
@@ -143,3 +148,11 @@ class Detail:
             stepped = [screen.cutoffs[column] or [column] for column in (first, second)]
             left, right = (side.ravel() for side in np.meshgrid(*stepped))
             self.draft.add(Products(left, right), f"{label}, stepped")
+
+    def _add_rule(self) -> bool:
+        screen, draft = self.screen, self.draft
+        rule, strength = strongest_rule(draft.values, screen.leads[:RULED], screen.fit.residuals)
+        if rule is None or strength < RULE:
+            return False
+        draft.add(rule, f"detail:rule {len(draft.labels)}")
+        return True

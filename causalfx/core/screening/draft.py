@@ -25,6 +25,7 @@ class RoughFit:
     unmodified: Array  # the outcome's residual if the effect is taken to be the same for all
     curve: Array  # the outcome's coefficients on the treatment's functions
     roots: list[Array]  # of the coefficients' covariance, over the noise's variance
+    noise: float  # the share of the outcome's variance that is left
     used: float  # the most degrees of freedom that any of the fits spent
 
     @property
@@ -137,8 +138,15 @@ class Draft:
             z[line, own] = np.abs(coef[line, own]) / np.sqrt(prior.noise * variance)
             used = max(used, float(np.sum(1 - variance / prior.ratio)))
         residuals = (self.targets - coef @ values) * self.weight
-        part = features.covariate_part
+        part, noise = features.covariate_part, residuals[0] @ self.targets[0] / self.weight.sum()
         unmodified = residuals[0] + coef[0, part.stop :] @ values[part.stop :] * self.weight
         return RoughFit(
-            coef[:, part], z[:, part], residuals, unmodified, coef[0, : part.start], roots, used
+            coef[:, part],
+            z[:, part],
+            residuals,
+            unmodified,
+            coef[0, : part.start],
+            roots,
+            noise,
+            used,
         )

@@ -8,6 +8,7 @@ from causalfx.core.screening.signals import chance_bound, ranked, z_statistics
 from causalfx.rows import Array
 
 MOST_CHOSEN = 6
+CLEAR = 50  # a curve's sum of squares, over the noise's variance
 NEARLY = 0.8  # the share of an index's z statistic below which a column may only be echoing it
 
 
@@ -67,7 +68,8 @@ def add_scaling(screen: Screen) -> None:
     curve = draft.centred(screen.fit.curve[None] @ draft.dose_values)[0]
     weights = np.linalg.lstsq(functions @ functions.T, functions @ curve)[0]
     size, spread = np.std(weights @ functions), np.std(prognosis @ draft.values[: len(prognosis)])
-    if min(size, spread) > 1e-3:
+    # A curve that is mostly noise would only lead the product to the outliers that made it.
+    if size**2 * draft.weight.sum() > CLEAR * screen.fit.noise and spread > 1e-3:
         draft.shape = np.bincount(even, weights / size)
         column = draft.add(Combinations(prognosis[None] / spread), "hidden:prognosis")
         draft.cross(column, [len(draft.kinds)], "scaling:prognosis")

@@ -19,6 +19,7 @@ from causalfx.rows import Array, Sample
 LEADS = 12  # covariates that get curves, unless more of them show a need
 COARSE = 4  # bends that every lead gets
 CROSSED = 3  # of those, how many enter products at 1,000 rows
+QUIET = 0.2  # noise below this share of the variance is as good as more rows
 POOL = 150  # covariates that are searched for products
 STRONG = 4.0  # a z statistic that chance does not give
 
@@ -33,13 +34,17 @@ class Screen:
         skewed = np.r_[doses.kinds[1:] == "warped", False]
         self.even_slopes = self.slopes[~skewed[self.slopes]]
         self.dose_bends = np.flatnonzero(doses.kinds == "bend")
-        # Bias outgrows noise unless products, too, get finer as the rows grow.
-        self.depth = int(np.clip(CROSSED * (sample.count / 1000) ** 0.16, CROSSED, 8)) - CROSSED
         self.bends: dict[int, list[int]] = {}
         self.fine: dict[int, Axis] = {}  # the bends that each column has yet to get
         self.cutoffs: dict[int, list[int]] = defaultdict(list)
         self.owners: dict[int, int] = {}  # the column of which a bend or a cutoff is a function
         self.indices: list[int] = []
+
+    @property
+    def depth(self) -> int:
+        """Further bends for products. Without them, bias outgrows noise in large or clean data."""
+        worth = self.sample.count / 1000 * max(QUIET / max(self.fit.noise, 1e-9), 1)
+        return int(np.clip(CROSSED * worth**0.16, CROSSED, 8)) - CROSSED
 
     def may_matter(self, values: Array, signals: Array) -> bool:
         """With few rows every block is kept, in case. With many, one that the pilot cannot see
