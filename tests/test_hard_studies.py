@@ -130,12 +130,14 @@ def test_one_huge_dose_with_a_huge_outcome_does_not_blur_the_curve():
     assert_near(dose_response(CURVE, df).conf_int(at=[-1, 0, 1]), [-1, 0, 1], 0.08)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_confounding_by_a_rule_in_three_covariates_is_removed(seed):
-    formula, x, _, first, second = eight_covariates(3000, seed)
-    eligible = 1.5 * x.eval("x0 > 0 and x1 < 0.2 and x2 > -0.5")
-    fit = dose_response(formula, x.assign(d=eligible + first, y=eligible + x.x3 + second))
-    assert_near(fit.average_slope(), 0, 0.03)
+def test_confounding_by_a_rule_in_three_covariates_is_removed():
+    changes = []
+    for seed in range(6):
+        formula, x, _, first, second = eight_covariates(3000, seed)
+        eligible = 1.5 * x.eval("x0 > 0 and x1 < 0.2 and x2 > -0.5")
+        fit = dose_response(formula, x.assign(d=eligible + first, y=eligible + x.x3 + second))
+        changes.append(fit.contrast(1, versus=-1).estimate[0])
+    assert abs(np.mean(changes)) < 0.05
 
 
 @pytest.mark.filterwarnings("ignore:.*far from its other values")

@@ -1,4 +1,4 @@
-"""Steps, finer bends, products of pairs, curved sums and rules, where the residuals ask for them."""
+"""Steps, finer bends, products of pairs, curved sums and rules, as the residuals ask."""
 
 from dataclasses import replace
 from itertools import combinations

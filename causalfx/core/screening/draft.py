@@ -11,7 +11,7 @@ from causalfx.core.features import Covariates, Features, Lines, Stage
 from causalfx.core.screening.single_index import Extend
 from causalfx.rows import Array, Sample
 
-THRIFT = 2.5  # a high charge on freedom settles a rough fit in few steps
+THRIFT = 2.0  # a high charge on freedom settles a rough fit in few steps
 DOSE_ROLES = {"bend": "bend", "product": "bend", "wiggle": "wiggle", "surface": "wiggle"}
 
 
@@ -129,7 +129,8 @@ class Draft:
             own = np.r_[0, everything[features.covariate_part]] if line else everything
             square, count = self.weight @ target**2, self.weight.sum()
             moments = ridge.Moments(gram[own][:, own], cross[own, line], square, count)
-            prior = ridge.tune(moments, features.block[own], steps=3, thrift=THRIFT)
+            steps = 2 if line else 5  # the outcome's fit goes on to shape features of its own
+            prior = ridge.tune(moments, features.block[own], steps=steps, thrift=THRIFT)
             inverse = ridge.inverse_root(moments.gram, prior.ratio)
             roots.append(np.zeros((len(own), len(values))))
             roots[-1][:, own] = inverse

@@ -38,11 +38,13 @@ def _add_chosen(screen: Screen, z: Array) -> None:
         if screen.depth and strength[column] > strength.max() / 2:
             _deepen(screen, column, z[column, len(slopes) :].max(initial=0) > bound)
     is_index = np.isin(passing, screen.indices)
-    if not len(bends):
+    if len(bends):  # a curve is easily bent by columns that only echo an index
+        bound = NEARLY * strength[screen.indices].max(initial=0)
+    else:
         for index in passing[is_index]:
             draft.cross(screen.bends.get(index, []), slopes, f"modifier:{index} curved")
     for column in passing[~is_index][:MOST_CHOSEN]:
-        if strength[column] > NEARLY * strength[screen.indices].max(initial=0):
+        if strength[column] > bound:
             draft.cross([column], slopes, f"chosen modifier:{column}")
             draft.cross([column], bends, f"chosen modifier:{column} by bend")
             own = screen.bends.get(column, [])[: COARSE + 1]

@@ -34,7 +34,8 @@ def strongest_rule(values: Array, columns: Array, residuals: Array) -> tuple[Rul
     best, reached = rules[0], 0.0
     for _ in range(MOST_CONDITIONS - 1):
         totals = (weights[:, None] * inside) @ holds.T
-        strength = _strength(*np.split(totals[:-1], 2), totals[-1] / len(lines.T))
+        sums, squares = np.split(totals[:-1], 2)
+        strength = _strength(sums, squares, totals[-1] / len(lines.T))
         parent, condition = np.divmod(np.argsort(-strength, axis=None)[: 2 * BEAM], len(holds))
         if strength.max() < reached + WORTHWHILE:
             break
