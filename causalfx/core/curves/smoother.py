@@ -68,11 +68,8 @@ def _adaptive_kernel(places: Array, curve: Array) -> Kernel:
     turns = np.abs(np.diff(np.diff(curve) / np.diff(places)))
     bends = hinges * (turns + 0.03 * turns.max() + 1e-12) @ hinges.T
     straight = np.outer(places, places)
-    return (
-        "adaptive spline",
-        ADAPTIVE_ODDS,
-        bends / np.trace(bends) + 3 * straight / np.trace(straight),
-    )
+    kernel = bends / np.trace(bends) + 3 * straight / np.trace(straight)
+    return "adaptive spline", ADAPTIVE_ODDS, kernel
 
 
 @dataclass(frozen=True)

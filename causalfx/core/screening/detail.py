@@ -23,15 +23,17 @@ PAIRED = 6  # leads whose products all enter
 MOST_PAIRS = 10
 STEP = 20.0  # the squared z statistics from which a covariate gets a step
 MOST_STEPS = 2  # in one covariate
-MOST_SUMMED = 40  # covariates in a curved sum
-RULED = 8  # leads that a rule may use
 RULE = 36.0  # the squared z statistics from which a rule is added
+RULED = 8  # leads that a rule may use
 MOST_SUMS = 3
-FEW = 3.5
+MOST_SUMMED = 40  # covariates in a curved sum
+FEW_SUMMED = 3.5  # a sum of fewer may really be a pair, while one of more shows in all its pairs
 FINE = 8  # bends that are tested at a time
 
 
 class Detail:
+    """The search for them, which remembers what it has added or ruled out."""
+
     def __init__(self, screen: Screen) -> None:
         self.screen, self.draft = screen, screen.draft
         self.paired: set[tuple[int, int]] = set()
@@ -40,26 +42,31 @@ class Detail:
 
     def add(self) -> None:
         """Each round is screened against what the last one left unexplained."""
-        screen, draft = self.screen, self.draft
+        screen = self.screen
         for _ in range(ROUNDS):
-            screen.fit = draft.fit()
+            screen.fit = self.draft.fit()
             if screen.add_waiting_bends() or self._add_cutoffs():
                 continue
-            # A sum of many covariates shows in all their pairs. One of a few may really be a pair.
             summed = self._add_curved_sum()
-            if summed > FEW or summed + self._add_fine_bends() + self._add_pairs():
+            if summed > FEW_SUMMED or summed + self._add_fine_bends() + self._add_pairs():
                 continue
             if not self._add_rule():
                 break
-        curves = [
-            label.startswith(("curve", "detail", "product", "fine")) for label in draft.labels
-        ]
-        # Products too weak to be seen one by one can still confound together.
+        self._add_weak_products()
+        self._add_curved_indices()
+
+    def _add_weak_products(self) -> None:
+        """Products too weak to be seen one by one can still confound together."""
+        screen, draft = self.screen, self.draft
         rest = [p for p in combinations(sorted(screen.leads[:PAIRED]), 2) if p not in self.paired]
         products = Products(*np.reshape(rest, (-1, 2)).T.astype(int))
         if rest and screen.may_matter(draft.preview(products)[0], screen.fit.residuals):
             draft.add(products, "product:all")
-        # What the treatment's prediction owes to curves is a direction that confounds too.
+
+    def _add_curved_indices(self) -> None:
+        """What the treatment's prediction owes to curves is a direction that confounds too."""
+        screen, roles = self.screen, ("curve", "detail", "product", "fine product")
+        curves = [label.startswith(roles) for label in self.draft.labels]
         for weights in screen.fit.coef[1:4]:
             screen.add_index(weights * curves[: len(weights)], "curved index", 0.15, curved=False)
 

@@ -63,7 +63,7 @@ def _deepen(screen: Screen, column: int, bent: bool) -> None:
 
 
 def add_scaling(screen: Screen) -> None:
-    """Let the curve's size grow with the prognosis, as when causes multiply (Tukey 1949)."""
+    """Let the curve's size grow with the prognosis, as when causes multiply."""
     draft, prognosis = screen.draft, screen.fit.coef[0]
     even = np.r_[0, screen.even_slopes, screen.dose_bends]
     functions = draft.dose_values[even]

@@ -23,7 +23,7 @@ def whitener(lines: Array) -> Array:
 
 
 def most_bent(lines: Array, residual: Array) -> Array:
-    """The principal Hessian direction (Li 1992), which finds bends that have no linear trace."""
+    """The principal Hessian direction, which finds bends that have no linear trace."""
     tame = np.clip(lines, -3, 3)
     bends, directions = np.linalg.eigh((tame * residual) @ tame.T)
     return directions[:, np.argmax(np.abs(bends))]

@@ -49,8 +49,8 @@ class HonestSearch:
         scan = Scan(self.evidence[own], self.binning.labelled)
         clustered, least = self.evidence.clusters is not None, self.settings.min_share * found
         held = Histogram(self.bins[:, others], scan.histogram.order)
-        allowed = roomy_cuts(scan.histogram, self.rows[own], 0, least, clustered)
         # Only the rows that estimate a group's effect must hold enough of each arm.
+        allowed = roomy_cuts(scan.histogram, self.rows[own], 0, least, clustered)
         allowed &= roomy_cuts(held, self.rows[others], self.arms, least, clustered)
         allowed &= scan.sizes > 0
         if not allowed.any():
