@@ -160,3 +160,14 @@ def test_a_flat_curve_of_skewed_costs_gets_no_product_with_the_prognosis():
     df = sample(lambda df: np.exp(0.6 * df.x + df.z / 2 + df.e), rows=200)
     design = build_design(Request(CURVE + " + z"), df, "drop", 0)
     assert "scaling" not in Problem(design.sample).features.roles
+
+
+@pytest.mark.parametrize("seed", range(1000, 1006))
+def test_no_curved_sum_is_found_in_the_noise_of_many_covariates(seed):
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame(rng.standard_normal((2000, 50))).add_prefix("x")
+    treated = rng.random(2000) < expit(6 * x.mean(axis=1))
+    outcome = 10 * x.mean(axis=1) + 1.5 * treated * (x.x1 > 0) + rng.standard_normal(2000)
+    request = Request(f"y ~ treat(w) + {' + '.join(x)}")
+    design = build_design(request, x.assign(w=treated, y=outcome), "drop", 0)
+    assert np.sum(Problem(design.sample).features.roles == "index") == 2  # the two linear ones

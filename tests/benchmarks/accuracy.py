@@ -10,7 +10,7 @@ from cases import DATA_HELP, curve_cases, ihdp, simulated
 from harness import covers, geometric_mean, means, over_seeds, parser, show, width
 from random_designs import random_curve, random_trial
 
-from causalfx import dose_response, subgroups
+from causalfx import DataError, dose_response, subgroups
 
 # vignettes/benchmarks.md says who each peer is, and how it was run.
 PEER_MISE = {
@@ -90,20 +90,29 @@ def tree_run(draw, rows, method, seed):
     }
 
 
+def unless_refused(run, seed):
+    """A covariate that happens to split the outcome's values cleanly is refused as a twin."""
+    try:
+        return run(seed) | {"refused": False}
+    except DataError:
+        return {"refused": True}
+
+
 def random_tables(options):
     """Errors differ by orders of magnitude between designs, so their mean is geometric."""
     curves, trees = {}, {}
     for rows in (200, 1000, 4000):
-        runs = over_seeds(partial(curve_run, partial(random_curve, rows), "two_stage"), options)
-        curves[f"{rows} rows"] = dict(runs[["band", "coverage"]].mean()) | {
+        run = partial(curve_run, partial(random_curve, rows), "two_stage")
+        runs = over_seeds(partial(unless_refused, run), options)
+        curves[f"{rows} rows"] = dict(runs[["refused", "band", "coverage"]].mean()) | {
             "runs under 50%": np.mean(runs["coverage"] < 0.5),
             "mise": geometric_mean(runs["mise"]),
             "width": geometric_mean(runs["width"]),
         }
     show("Random curves", pd.DataFrame(curves).T)
     for rows in (500, 2000):
-        draw = partial(random_trial, rows + FRESH_ROWS)
-        runs = over_seeds(partial(tree_run, draw, rows, "honest"), options)
+        run = partial(tree_run, partial(random_trial, rows + FRESH_ROWS), rows, "honest")
+        runs = over_seeds(partial(unless_refused, run), options)
         trees[f"{rows} rows"] = dict(runs.mean()) | {"pehe": geometric_mean(runs["pehe"])}
     show("Random trials", pd.DataFrame(trees).T)
 

@@ -92,7 +92,8 @@ class Detail:
             return 0
         whiten = whitener(draft.values[columns])
         lines, ones = whiten.T @ draft.values[columns], np.ones((1, len(draft.rows)))
-        chance = 3 * len(columns) + 20  # a fall in deviance that fitting noise does not give
+        # Pursuing pure noise lowers the deviance by three or four for each covariate.
+        chance = max(3 * len(columns) + 20, 5 * len(columns))
         predictions = screen.linear_coef @ draft.values[: len(draft.lines.families)]
         for target, residual in reversed(list(enumerate(screen.fit.residuals))):
             # A small miss in the treatment confounds little unless the outcome shows it too.
