@@ -43,7 +43,9 @@ class Screen:
     @property
     def depth(self) -> int:
         """Further bends for products. Without them, bias outgrows noise in large or clean data."""
-        worth = self.sample.count / 1000 * max(QUIET / max(self.fit.noise, 1e-9), 1)
+        # Only a curve needs more of them for more rows, since scores are doubly robust.
+        rows = self.sample.count if len(self.dose_bends) else min(self.sample.count, 2000)
+        worth = rows / 1000 * max(QUIET / max(self.fit.noise, 1e-9), 1)
         return int(np.clip(CROSSED * worth**0.16, CROSSED, 8)) - CROSSED
 
     def may_matter(self, values: Array, signals: Array) -> bool:
