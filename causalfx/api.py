@@ -8,13 +8,15 @@ import numpy as np
 
 from causalfx import arguments
 from causalfx.chunks import one_blas_thread
+from causalfx.core.choose_family import choose_family
 from causalfx.core.problem import Problem
 from causalfx.core.trees.partition import Partition
 from causalfx.errors import CausalfxError
 from causalfx.formula.design import Design, build_design
-from causalfx.formula.frames import is_dask
+from causalfx.formula.frames import is_dask, snapshot
 from causalfx.formula.roles import Request
 from causalfx.formula.source import Source
+from causalfx.formula.treatment import LEAST_ARM_ROWS
 from causalfx.formula.written import WrittenTerms
 from causalfx.methods import CURVE_METHODS, R2P, TREE_METHODS, CurveMethod, Honest
 from causalfx.progress import reporting
@@ -24,7 +26,7 @@ from causalfx.results.dose_response import DoseResponse
 from causalfx.results.fitted import Fitted
 from causalfx.results.subgroups import Subgroups
 from causalfx.results.support import arm_notes, dose_notes
-from causalfx.rows import Array, Rows, Sample
+from causalfx.rows import Array, Rows, Sample, tails
 
 UNTESTED = (
     "R2P's splits are untested, and were chosen on the rows that estimate them. It often finds "
@@ -38,6 +40,7 @@ def dose_response(
     *,
     method: str | CurveMethod = "two_stage",
     by: str | None = None,
+    family: str = "auto",
     learner: Any = None,
     propensity: Any = None,
     target: str = "all",
@@ -60,6 +63,9 @@ def dose_response(
         "direct".
     by : str, optional
         A column. Each of its levels gets its own curve.
+    family : {"auto", "gaussian", "binomial", "poisson"}
+        The outcome model's link: identity, logit (for 0/1 or a share) or log (for any outcome of
+        zero or more). The summary names the one used. Results are always means of the outcome.
     learner : object, optional
         A regressor with `fit` and `predict`, in place of the built-in outcome model. It is copied.
     propensity : float, str or classifier, optional
@@ -88,16 +94,21 @@ def dose_response(
     """
     chosen = arguments.resolve_method(method, CURVE_METHODS)
     known, classifier = arguments.split_propensity(propensity)
-    arguments.check_models(data, learner, classifier, target)
-    arguments.check_curve_method(chosen, data, learner)
-    request = Request(formula, weights, cluster, by, known, as_written=chosen.as_written)
+    arguments.check_models(data, learner, classifier, target, family)
+    arguments.check_curve_method(chosen, data, learner, family)
+    least = 2 if chosen.as_written else LEAST_ARM_ROWS
+    request = Request(
+        formula, weights, cluster, by, known, as_written=chosen.as_written, least_arm_rows=least
+    )
     with one_blas_thread(), reporting(progress):
         design = build_design(request, data, missing, seed)
         about = design.description
         arguments.check_binary_options(about, learner, propensity, target)
         arguments.check_curve_treatment(chosen, about, propensity, target)
         written = WrittenTerms.of(design) if chosen.as_written else None
-        problems = [Problem(part, learner, classifier, target, written) for part in _parts(design)]
+        resolved = choose_family(family, design.sample, flexible=not chosen.as_written)
+        parts = _parts(design, least)
+        problems = [Problem(part, resolved, learner, classifier, target, written) for part in parts]
         curves = [chosen.fit(problem) for problem in problems]
         fits = Fitted.each(about, design.sample.pilot.level, problems, curves)
         notes = list(about.notes)
@@ -119,23 +130,25 @@ def _at_level(number: int, rows: Rows) -> Array:
 
 
 def _dose_range(rows: Rows) -> list[Array]:
-    return [rows.dose.min(0), rows.dose.max(0)]
+    return [tails(rows.dose)]
 
 
-def _parts(design: Design) -> list[Sample]:
+def _parts(design: Design, least_arm_rows: int) -> list[Sample]:
     """The rows of each level of `by`, or all of them."""
     about, sample, by = design.description, design.sample, design.description.encoder.by
     if by is None:
-        arguments.check_part(about, sample, "")
+        arguments.check_part(about, sample, "", least_arm_rows)
         return [sample]
     parts = []
     for number, level in enumerate(about.encoder.levels.labels[by]):
         part = sample.where(partial(_at_level, number))
-        arguments.check_part(about, part, f" where {by.column} is {level!r}")
+        arguments.check_part(about, part, f" where {by.column} is {level!r}", least_arm_rows)
         if not part.layout.arms:
-            doses = np.clip(np.vstack(part.total(_dose_range)), *part.layout.dose_limits.T)
+            doses = tails(np.vstack(part.total(_dose_range)))
             limits = np.c_[doses.min(0), doses.max(0)]
-            part = replace(part, layout=replace(part.layout, dose_limits=limits))
+            fences = np.clip(limits.T, *part.layout.dose_fences.T).T
+            layout = replace(part.layout, dose_tails=doses, dose_fences=fences)
+            part = replace(part, layout=layout)
         parts.append(part)
     return parts
 
@@ -146,6 +159,7 @@ def subgroups(
     *,
     method: str | Honest | R2P = "honest",
     split_on: Any = None,
+    family: str = "auto",
     learner: Any = None,
     propensity: Any = None,
     target: str = "all",
@@ -184,7 +198,9 @@ def subgroups(
     """
     known, classifier = arguments.split_propensity(propensity)
     request = Request(formula, weights, cluster, None, known, split_on, splits=True)
-    return _grow(request, data, method, learner, classifier, target, missing, seed, progress)
+    return _grow(
+        request, data, method, family, learner, classifier, target, missing, seed, progress
+    )
 
 
 def partition(
@@ -193,6 +209,7 @@ def partition(
     *,
     method: str | Honest | R2P = "honest",
     split_on: Any = None,
+    family: str = "auto",
     learner: Any = None,
     weights: str | None = None,
     cluster: str | None = None,
@@ -217,13 +234,14 @@ def partition(
     ['estimate', 'low', 'high']
     """
     request = Request(formula, weights, cluster, split_on=split_on, splits=True, treated=False)
-    return _grow(request, data, method, learner, None, "all", missing, seed, progress)
+    return _grow(request, data, method, family, learner, None, "all", missing, seed, progress)
 
 
 def _grow(
     request: Request,
     data: Any,
     method: Any,
+    family: str,
     learner: Any,
     classifier: Any,
     target: str,
@@ -232,11 +250,12 @@ def _grow(
     progress: bool | None,
 ) -> Subgroups:
     settings = arguments.resolve_method(method, TREE_METHODS)
-    arguments.check_models(data, learner, classifier, target)
+    arguments.check_models(data, learner, classifier, target, family)
     if not settings.tested and (
         request.weights is not None or request.cluster is not None or is_dask(data)
     ):
         raise CausalfxError("method='r2p' takes no weights=, cluster= or Dask data. Use 'honest'.")
+    data = snapshot(data)  # the result goes back to the rows for later questions
     with one_blas_thread(), reporting(progress):
         design = build_design(request, data, missing, seed)
         about, sample = design.description, design.sample
@@ -250,13 +269,17 @@ def _grow(
                 raise CausalfxError("method='r2p' needs a treatment with two arms. Use 'honest'.")
         labels = about.encoder.levels.labels
         level_counts = tuple(len(labels.get(variable, ())) for variable in about.encoder.splitters)
-        found = Partition.fit(Problem(sample, learner, classifier, target), settings, level_counts)
+        found = Partition.fit(
+            Problem(sample, choose_family(family, sample), learner, classifier, target),
+            settings,
+            level_counts,
+        )
         notes = [UNTESTED] * (not settings.tested) + list(about.notes)
         if sample.layout.arms:
             notes += arm_notes(about, sample, sample.count, found.scorer)
     for note in notes:
         warn(note)
-    return Subgroups(about, Source.of(data, design.frame, about.encoder), found, notes)
+    return Subgroups(about, Source(data, design.frame, about.encoder), found, notes)
 
 
 def compare(fits: Any, *, at: Any = None, stars: bool = False, level: float = 0.95) -> Comparison:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from causalfx.core.families import FAMILIES
 from causalfx.core.outside import EffectLearner
 from causalfx.errors import CausalfxError, DataError, check_option, listing
 from causalfx.formula.design import Description
@@ -43,7 +44,8 @@ def split_propensity(propensity: Any) -> tuple[Any, Any]:
     return None, propensity
 
 
-def check_models(data: Any, learner: Any, classifier: Any, target: str) -> None:
+def check_models(data: Any, learner: Any, classifier: Any, target: str, family: str) -> None:
+    check_option("family", family, ["auto", *FAMILIES])
     check_option("target", target, ["all", "treated", "overlap"])
     wrapped = isinstance(learner, EffectLearner)
     model, needs = (learner.estimator, "effect") if wrapped else (learner, "predict")
@@ -65,7 +67,12 @@ def _those_with(ability: str) -> str:
     return listing((repr(kind.name) for kind in CURVE_METHODS if getattr(kind, ability)), last="or")
 
 
-def check_curve_method(method: CurveMethod, data: Any, learner: Any) -> None:
+def check_curve_method(method: CurveMethod, data: Any, learner: Any, family: str) -> None:
+    if family not in ("auto", "gaussian") and not method.takes_family:
+        raise CausalfxError(
+            f"method={method.name!r} has no link, so it takes no family={family!r}. Use "
+            f"{_those_with('takes_family')}."
+        )
     if is_dask(data) and not method.takes_dask:
         raise CausalfxError(
             f"method={method.name!r} needs all the rows in memory. With Dask use "
@@ -120,7 +127,7 @@ def check_two_arms(about: Description) -> None:
             )
 
 
-def check_part(about: Description, sample: Sample, where: str) -> None:
+def check_part(about: Description, sample: Sample, where: str, least: int = LEAST_ARM_ROWS) -> None:
     """One curve's rows must support a fit by themselves."""
     rows, first = sample.pilot, about.treatments[0]
     check_enough(sample.count, where)
@@ -130,13 +137,13 @@ def check_part(about: Description, sample: Sample, where: str) -> None:
         raise DataError(f"{about.outcome} is constant{where}. Leave those rows out.")
     for arm, level in enumerate(first.levels):
         own = rows.unit[rows.arm == arm]
-        if len(own) < LEAST_ARM_ROWS or len(np.unique(own)) < LEAST_ARM_CLUSTERS:
+        if len(own) < least or len(np.unique(own)) < min(LEAST_ARM_CLUSTERS, least):
             raise DataError(
                 f"{first.name} = {level!r} has {len(own)} rows in {len(np.unique(own))} "
-                f"independent units{where}, and an arm needs {LEAST_ARM_ROWS} rows in "
-                f"{LEAST_ARM_CLUSTERS} units. Merge levels, or leave those rows out."
+                f"independent units{where}, and an arm needs {least} rows in "
+                f"{min(LEAST_ARM_CLUSTERS, least)} units. Merge levels, or leave those rows out."
             )
-    for treatment, values, limits in zip(about.treatments, rows.dose.T, sample.layout.dose_limits):
+    for treatment, values, limits in zip(about.treatments, rows.dose.T, sample.layout.dose_fences):
         if len(np.unique(np.clip(values, *limits))) < 4:
             raise DataError(
                 f"{treatment.name} has too few values{where} for a curve. Take them as levels, "

@@ -1,6 +1,7 @@
 """A sequence of partitions that is mapped and summed, on threads or on Dask."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -23,9 +24,31 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+class _BlasLimit:
+    """BLAS has one setting for the process, so the last fit to end is the one to restore it."""
+
+    def __init__(self) -> None:
+        self.lock, self.fits = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.fits:
+                self.limit = _blas().limit(limits=1, user_api="blas")
+            self.fits += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.fits -= 1
+            if not self.fits:
+                self.limit.restore_original_limits()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
 def one_blas_thread() -> AbstractContextManager:
     """The matrices here are small, and BLAS threads would fight the partitions' threads."""
-    return _blas().limit(limits=1, user_api="blas")
+    return _BLAS_LIMIT
 
 
 def add(left: Any, right: Any) -> Any:

@@ -27,6 +27,7 @@ class CurveMethod:
     takes_levels: ClassVar[bool] = True
     takes_surfaces: ClassVar[bool] = False
     takes_dask: ClassVar[bool] = False
+    takes_family: ClassVar[bool] = True
     scores_levels: ClassVar[bool] = False  # whether levels get doubly robust means
     as_written: ClassVar[bool] = False
 
@@ -150,7 +151,7 @@ class GPS(CurveMethod):
     """
 
     name = "gps"
-    takes_levels = False
+    takes_levels = takes_family = False
 
     def _curve(self, problem: Problem) -> Curve:
         return gps.fit(problem)
@@ -210,7 +211,7 @@ class Direct(CurveMethod):
     takes_surfaces = takes_dask = True
 
     def _curve(self, problem: Problem) -> Curve:
-        bare = Problem(problem.sample.without_covariates())
+        bare = Problem(problem.sample.without_covariates(), problem.link)
         curve = arms.fit(bare) if bare.sample.layout.arms else two_stage.fit(bare)
         return replace(curve, label="Direct: no adjustment, so it is confounded", adjusted=False)
 
@@ -244,8 +245,10 @@ class KimWang(CurveMethod):
     proxy_penalty : float, optional
         By default lambda is log(n) / n.
     sampling, reference : str or sequence
-        Doses for the pseudo-outcomes, and for comparing candidates: "observed", "uniform", a
-        range (low, high), or a list of three or more. `reference` defaults to `sampling`.
+        Doses for the pseudo-outcomes, and for comparing candidates: "observed", "uniform"
+        (evenly spaced), "range" (at random between the extremes), a range (low, high), or a list
+        of three or more. `reference` defaults to `sampling`. The curve is reported only where it
+        was sampled.
     doses : int or None
         How many to sample. None means half the number of rows.
     folds : int
@@ -287,7 +290,7 @@ class KimWang(CurveMethod):
     standardise: bool = True
 
     name = "kim_wang"
-    takes_levels = False
+    takes_levels = takes_family = False
 
     def __post_init__(self) -> None:
         for name in ("second_kernels", "second_lengths", "second_penalties"):
@@ -301,7 +304,7 @@ class KimWang(CurveMethod):
         check_option("solver", self.solver, ["auto", *solvers.SOLVERS])
         for name in ("sampling", "reference"):
             if isinstance(doses := getattr(self, name), str):
-                check_option(name, doses, ["observed", "uniform"])
+                check_option(name, doses, ["observed", "uniform", "range"])
             elif doses is not None:
                 _check_between(name, doses, -np.inf, np.inf)
                 check_count(f"The number of values in {name}", np.size(doses), 2)
@@ -338,7 +341,7 @@ class KimWang(CurveMethod):
             second_lengths=[3],
             second_penalties=[0.1 * 2**power for power in range(9)],
             proxy_penalty=0.1,
-            sampling=(-np.pi, np.pi),
+            sampling="range",
             doses=None,
             refit=False,
             standardise=False,

@@ -48,14 +48,14 @@ def watch_dask() -> Iterator[Callable[[Sequence[Any]], Sequence[Any]]]:
         yield lambda tasks: tasks
         return
     from dask.callbacks import Callback
-    from distributed import as_completed, futures_of
 
     def start(graph: Any, state: dict) -> None:
         bar.total += len(state["ready"]) + len(state["waiting"])
 
     def wait(tasks: Sequence[Any]) -> Sequence[Any]:
-        if futures := futures_of(tasks):
-            list(counted(as_completed(futures), len(futures)))
+        distributed = sys.modules.get("distributed")  # without it there is no cluster to watch
+        if distributed and (futures := distributed.futures_of(tasks)):
+            list(counted(distributed.as_completed(futures), len(futures)))
         return tasks
 
     with Callback(start_state=start, posttask=lambda *_: bar.update()):

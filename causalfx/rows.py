@@ -10,6 +10,7 @@ import numpy as np
 from causalfx.chunks import Chunks, add
 
 Array: TypeAlias = np.ndarray
+TAIL_ROWS = 100
 BATCH_ROWS = 4096  # the features of this many rows stay in the processor's cache
 
 
@@ -20,6 +21,23 @@ def scramble(ids: Array, seed: int, stream: int) -> Array:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
     return (bits >> np.uint64(11)) / 2.0**53
+
+
+def tails(values: Array) -> Array:
+    """The lowest and the highest few of each column, in order, which a subsample would miss."""
+    if len(values) <= 2 * TAIL_ROWS:
+        return np.sort(values, axis=0)
+    parted = np.partition(values, [TAIL_ROWS, -TAIL_ROWS], axis=0)
+    return np.sort(np.concatenate([parted[:TAIL_ROWS], parted[-TAIL_ROWS:]]), axis=0)
+
+
+def with_tails(values: Array, ends: Array) -> Array:
+    """A subsample of one column, with its ends replaced by the `tails` of all the rows."""
+    if len(ends) < 2 * TAIL_ROWS:
+        return ends
+    inner = (values > ends[TAIL_ROWS - 1]) & (values < ends[TAIL_ROWS])
+    at_edge = np.isin(values, ends[TAIL_ROWS - 1 : TAIL_ROWS + 1])
+    return np.r_[ends, values[inner | (at_edge & (np.sum(at_edge) > TAIL_ROWS))]]
 
 
 @dataclass(frozen=True)
@@ -65,12 +83,13 @@ class Layout:
     """What the columns of `Rows` hold."""
 
     arms: int  # 0 for a continuous treatment
-    outcome_kind: str  # "continuous", "binary" or "count"
+    binary: bool  # whether every outcome is 0 or 1
+    outcome_limits: tuple[float, float]
     factor_sizes: tuple[int, ...]
     limits: Array  # lowest and highest value of each numeric covariate, wild values aside
     wild: Array  # which of them have values beyond those limits
-    dose_limits: Array
-    wild_doses: tuple[bool, ...]
+    dose_tails: Array  # the lowest and highest doses of all the rows, with a column for each dose
+    dose_fences: Array  # the range of each dose, less lone outliers and likely codes for missing
     clustered: bool
 
 

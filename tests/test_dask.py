@@ -1,6 +1,7 @@
 """Dask gives the pandas answer, however the rows are partitioned."""
 
 import pickle
+import sys
 
 import dask
 import dask.dataframe as dd
@@ -89,3 +90,18 @@ def test_worker_processes_give_the_same_answer_and_move_the_bar(df, tmp_path, ca
     assert "causalfx" in capsys.readouterr().err
     assert_same(curve.conf_int(), dose_response(CURVE + " + g", df).conf_int())
     assert_same(tree.conf_int(), subgroups(TRIAL + " + g", df).conf_int())
+
+
+def test_ordered_categories_from_parquet_keep_their_order(tmp_path):
+    order = ["low", "mid", "high"]
+    df = sample().assign(arm=lambda df: pd.cut(df.u, 3, labels=order))
+    dd.from_pandas(df, 3).to_parquet(tmp_path)
+    table = dose_response("y ~ treat(arm) + x", dd.read_parquet(tmp_path)).conf_int()
+    assert table.arm.tolist() == order
+    assert_same(table, dose_response("y ~ treat(arm) + x", df).conf_int())
+
+
+def test_the_bar_needs_no_distributed_scheduler(df, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    dose_response(CURVE, lazily(df, 2), progress=True)
+    assert "causalfx" in capsys.readouterr().err

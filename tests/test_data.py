@@ -166,7 +166,7 @@ def with_cells(column, *cells):
     [
         (with_cells("x"), CURVE, "x holds numbers stored as text"),
         (with_cells("k"), FULL, r"(?s)pd.to_numeric.*C\(k\)"),
-        (with_cells("x", "n/a", "."), CURVE, "'n/a', '.'"),
+        (with_cells("x", "n/a", "."), CURVE, "'n/a' and '.'"),
         (with_cells("y", "12%", "$1,200"), CURVE, r"y holds .*'12%' and '\$1,200'"),
         (with_cells("w", "."), TRIAL, "w holds numbers stored as text"),
         (with_cells("g", "A ", "B"), FULL, "g spells one label in several ways"),
@@ -175,7 +175,7 @@ def with_cells(column, *cells):
         (
             lambda df: df.assign(w=np.resize(["Yes", "yes ", "YES", "No"], 300)),
             TRIAL,
-            "'yes ': 'Yes'",
+            "'Yes', 'yes ' and 'YES'",
         ),
         (
             lambda df: df.assign(x=np.resize(["2020-01-31", "2021-02-01"], 300)),
@@ -266,30 +266,28 @@ def test_a_bad_setting_is_refused(make):
         lambda v: f"{-v:.2f}-" if v < 0 else str(v),
     ],
 )
-def test_the_suggested_line_really_repairs_numbers_stored_as_text(df, spell):
-    numbers = (df.x * 1000).round(2)
-    df["x"] = numbers.map(spell)
-    with pytest.raises(DataError) as error:
+def test_decorated_numbers_are_refused_with_an_offending_cell(df, spell):
+    df["x"] = (-abs(df.x) * 1000).round(2).map(spell)
+    with pytest.raises(DataError, match=re.escape(repr(df.x[0]))) as error:
         dose_response(CURVE, df)
-    exec(re.search(r"df\['x'\] = .*", str(error.value))[0], {"df": df, "pd": pd})
-    np.testing.assert_allclose(df.x, numbers)
+    assert "replace(" not in str(error.value)
 
 
 @pytest.mark.parametrize(
     ("save", "message"),
     [
-        (lambda df: df.to_csv(sep=";", index=False), "sep=';'"),
-        (lambda df: df.to_csv(sep=";", decimal=",", index=False), "decimal=','"),
-        (lambda df: df.to_csv(sep="\t", index=False), r"sep='\\t'"),
+        (lambda df: df.to_csv(sep=";", index=False), "wt82_71;qsmk;wt71"),
+        (lambda df: df.to_csv(sep=";", decimal=",", index=False), "wt82_71;qsmk;wt71"),
+        (lambda df: df.to_csv(sep="\t", index=False), r"wt82_71\\tqsmk"),
         (lambda df: df.to_csv(decimal=",", index=False), "numbers stored as text"),
-        (lambda df: "Survey of 1982,,\n" + df.to_csv(index=False), "skiprows"),
-        (lambda df: "Survey of 1982\n" + df.to_csv(index=False), "skiprows"),
+        (lambda df: "Survey of 1982,,\n" + df.to_csv(index=False), "Survey of 1982"),
+        (lambda df: "Survey of 1982\n" + df.to_csv(index=False), "Survey of 1982"),
         (lambda df: df.to_csv(index=False) * 2, "numbers stored as text"),
         (lambda df: df.rename(columns=str.upper).to_csv(index=False), "Did you mean 'WT82_71'"),
         (lambda df: df.to_csv(), "looks like an ID"),
     ],
 )
-def test_a_misread_file_is_explained(nhefs, save, message):
+def test_a_misread_file_is_refused_with_what_was_read(nhefs, save, message):
     saved = save(nhefs.loc[:200, ["wt82_71", "qsmk", "wt71"]].dropna())
     with pytest.raises(CausalfxError, match=message):
         dose_response("wt82_71 ~ treat(qsmk) + .", pd.read_csv(io.StringIO(saved)))
@@ -298,7 +296,7 @@ def test_a_misread_file_is_explained(nhefs, save, message):
 @pytest.mark.parametrize("code", [9999, -99])
 @pytest.mark.parametrize("column", ["d", "x", "y"])
 @pytest.mark.parametrize("rows", [1000, 30_000])
-def test_a_wild_value_is_named_and_does_not_wreck_the_curve(rows, column, code):
+def test_an_outlier_is_named_and_does_not_wreck_the_curve(rows, column, code):
     df = sample(lambda df: np.sin(df.d) + df.x + df.e, rows)
     expected = dose_response(CURVE, df).conf_int(at=[-1, 0, 1])
     df.loc[17, column] = code
@@ -315,7 +313,7 @@ def test_a_real_outlier_in_a_covariate_keeps_its_effect():
     assert_near(dose_response(CURVE, df).contrast(1, versus=0), 1, 0.15)
 
 
-def test_a_wild_dose_does_not_decide_a_slope():
+def test_a_miscoded_dose_does_not_decide_a_slope():
     df = sample().assign(d=lambda df: df.d.where(df.index > 0, 9999))
     assert_near(subgroups(CURVE, df).average_effect(), 1, 0.05)
 
@@ -385,3 +383,61 @@ def test_questions_that_would_mislead_are_refused_or_warned_of(df):
         dose_response(CURVE, df).predict({"d": 1, "x": 0})
     with pytest.warns(CausalfxWarning, match="extrapolations"):
         tree.predict({"x": [20]})
+
+
+def long_ids(rows):
+    return [None] + [2**60 + row % 60 for row in range(1, rows)]
+
+
+@pytest.mark.parametrize("table", [pl.DataFrame, dict])
+def test_long_ids_stay_apart_beside_a_missing_one(df, table):
+    data = table(df[["y", "d", "x"]].to_dict("list") | {"id": long_ids(len(df))})
+    assert "in 60 clusters" in str(dose_response(CURVE, data, cluster="id"))
+
+
+def test_long_ids_that_floats_have_merged_are_refused(df):
+    with pytest.raises(DataError, match="too long for floating point"):
+        dose_response(CURVE, df.assign(id=np.array(long_ids(len(df)), float)), cluster="id")
+
+
+@pytest.mark.parametrize("table", [dict, pl.DataFrame, lambda c: pd.DataFrame(c, copy=False)])
+def test_a_result_on_large_data_does_not_follow_later_edits(table):
+    df = sample(lambda df: df.w + df.e, 30_000).assign(k=lambda df: 1 * (df.z > 0))
+    columns = {name: df[name].to_numpy().copy() for name in "ywxk"}
+    tree = subgroups(TRIAL, table(columns))
+    before = tree.effects("k"), tree.scores(), tree.predict()
+    for values in columns.values():
+        values[:] = 0
+    for old, new in zip(before, (tree.effects("k"), tree.scores(), tree.predict())):
+        assert old.equals(new)
+
+
+def test_one_dominant_weight_is_noticed_in_large_data():
+    df = sample(rows=100_000).assign(k=lambda df: np.where(df.index == 7, 100_000, 1))
+    with pytest.warns(CausalfxWarning, match="One row carries 50%"):
+        dose_response(CURVE, df, weights="k")
+
+
+def test_one_outcome_past_1_in_large_data_is_not_taken_for_a_risk():
+    df = sample(lambda df: 2.0 * (df.u < 0.3) + 4 * (df.index == 7), 60_000)
+    assert "binomial" not in str(dose_response("I(y / 2) ~ treat(d) + x", df))
+
+
+@pytest.mark.parametrize("name", ["covariate", "r_squared", "treatment", "rows", "mean"])
+def test_by_may_share_a_name_with_a_column_of_a_table(df, name):
+    fit = dose_response(CURVE, df.rename(columns={"w": name}), by=name)
+    assert len(fit.diagnostics().balance) == 2 and "Balance" in str(fit.diagnostics())
+    assert fit.optimum().treatment.tolist() == ["d", "d"]
+
+
+def test_a_binary_covariate_that_separates_the_outcome_is_adjusted_for():
+    df = sample(lambda df: 12 * (df.x > 0) + df.w / 2 + df.e, 2000).assign(male=lambda df: df.x > 0)
+    with pytest.warns(CausalfxWarning, match="do not overlap between the levels of male"):
+        assert_near(dose_response("y ~ treat(w) + male", df).contrast(1, versus=0), 0.5, 0.06)
+
+
+def test_clusters_may_differ_by_a_full_stop(df):
+    df["k"] = np.resize(
+        [f"{letter}{end}" for letter in "abcdefghijklmno" for end in ("", ".")], 300
+    )
+    assert "in 30 clusters" in str(dose_response(CURVE, df, cluster="k"))

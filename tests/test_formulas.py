@@ -176,3 +176,40 @@ def test_levels_interact_as_written(df, terms):
 def test_an_interaction_with_an_empty_cell_is_refused(df):
     with pytest.raises(DataError, match="cannot be told apart"):
         slope("y ~ treat(w)*g", df.query("g != 'a' or w == 0"))
+
+
+@pytest.mark.parametrize(
+    ("term", "values"),
+    [
+        ("I((x > 0) + (z > 0))", lambda df: 1 * (df.x > 0) + (df.z > 0)),
+        ("I((x > 0) - (g == 'a'))", lambda df: 1 * (df.x > 0) - (df.g == "a")),
+        ("I(-(x > 0) + k.isin([1, 2]))", lambda df: df.k.isin([1, 2]) - 1 * (df.x > 0)),
+        ("np.add(x > 0, z > 0)", lambda df: 1 * (df.x > 0) + (df.z > 0)),
+        ("pmax(x, z, e)", lambda df: df[["x", "z", "e"]].max(axis=1)),
+        ("pmin(x, 0)", lambda df: df.x.clip(upper=0)),
+        ("I(x + log(u, 10))", lambda df: df.x + np.log10(df.u)),
+        ("I(x + log(u, base=2))", lambda df: df.x + np.log2(df.u)),
+        ("I(g %in% c('a', 'c'))", lambda df: df.g != "b"),
+        ("I(k %in% c(1, 4) + x)", lambda df: df.k.isin([1, 4]) + df.x),
+        ("x %in% z", lambda df: df.x * df.z),
+        ("as.numeric(x > 0)", lambda df: df.x > 0),
+    ],
+)
+def test_a_term_has_the_value_that_r_gives_it(df, term, values):
+    expected = slope("y ~ treat(d) + v", df.assign(v=values))
+    assert slope(f"y ~ treat(d) + {term}", df) == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["np.maximum(x, z, e)", "np.log(u, 10)", "sqrt(u, e)", "np.round(x, 1, e)", "np.exp(x, out=e)"],
+)
+def test_an_argument_that_numpy_would_overwrite_is_refused(df, term):
+    with pytest.raises(FormulaError, match="column to overwrite"):
+        dose_response(f"y ~ treat(d) + {term}", df)
+
+
+@pytest.mark.parametrize("term", ["as.numeric(g)", "as.numeric(factor(k))"])
+def test_the_numbers_of_labels_are_not_guessed(df, term):
+    with pytest.raises(FormulaError, match="cat.codes"):
+        dose_response(f"y ~ treat(d) + {term}", df)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
 from helpers import CURVE, METHODS, TRIAL, assert_near, sample
 from scipy.spatial.distance import cdist
 from sklearn.dummy import DummyRegressor
@@ -38,8 +39,10 @@ def test_direct_gives_the_confounded_line_and_says_so():
     assert "confounded" in str(fit)
 
 
-def test_gps_matches_a_direct_computation():
+@pytest.mark.parametrize("skewed", [False, True])
+def test_gps_matches_a_direct_computation(skewed):
     df = mild(500)
+    df["d"] = np.exp(df.d / 2) - 2 if skewed else df.d
     residual = df.d - np.polyval(line := np.polyfit(df.x, df.d, 1), df.x)
 
     def terms(dose):
@@ -196,3 +199,43 @@ def test_semi_real_data_has_a_truth_that_a_fit_recovers(nhefs):
         0.03,
     )
     assert trial.data.age.equals(nhefs.age)
+
+
+def with_a_far_covariate():
+    return mild(200).assign(x=lambda df: df.x.where(df.index > 0, 40))
+
+
+def test_linear_is_least_squares_even_with_a_far_covariate():
+    df = with_a_far_covariate()
+    table = dose_response(CURVE, df, method="linear").contrast(1, versus=0)
+    assert table.estimate[0] == pytest.approx(smf.ols("y ~ d + x", df).fit().params["d"])
+
+
+def test_ipw_with_three_arms_weights_by_a_multinomial_logit():
+    df = with_a_far_covariate().assign(arm=lambda df: np.digitize(df.d, [-0.5, 0.5]))
+    chances = smf.mnlogit("arm ~ x", df).fit(disp=0).predict()
+    weights = 1 / chances[df.index, df.arm]
+    expected = smf.wls("y ~ 0 + C(arm)", df, weights=weights).fit().params
+    fit = dose_response("y ~ treat(arm) + x", df, method="ipw")
+    np.testing.assert_allclose(fit.predict(), expected, atol=1e-5)
+
+
+def test_linear_takes_an_arm_of_three_rows():
+    df = sample(rows=100).assign(w=lambda df: 1 * (df.index < 3))
+    reference = smf.ols("y ~ w + x", df).fit(cov_type="HC2")
+    row = dose_response(TRIAL, df, method="linear").contrast(1, versus=0).iloc[0]
+    assert [row.estimate, row.std_error] == pytest.approx([reference.params.w, reference.bse.w])
+    assert (row.conf_high - row.estimate) / row.std_error == pytest.approx(4.303, abs=1e-3)
+
+
+def test_the_papers_settings_follow_doses_beyond_its_own_design():
+    df = sample(rows=600).assign(d=lambda df: 10 + df.d, y=lambda df: df.d + df.x + df.e)
+    fit = dose_response(CURVE, df, method=KimWang.paper())
+    assert fit.predict([9, 11]).tolist() == pytest.approx([9, 11], abs=0.5)
+
+
+def test_kim_wang_reports_nothing_where_it_sampled_no_dose():
+    fit = dose_response(CURVE, sample(rows=300), method=KimWang(sampling=(-1, 1)))
+    assert fit.conf_int().d.abs().max() <= 1
+    with pytest.raises(DataError, match="sampling="):
+        fit.predict(2)

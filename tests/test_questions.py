@@ -161,3 +161,19 @@ def test_a_level_under_a_half_is_taken_for_alpha():
     ):
         with pytest.raises(CausalfxError, match="not alpha"):
             question(level=0.05)
+
+
+def test_the_yardstick_for_a_rare_arm_is_the_gain_in_the_mean_square_weight():
+    df = sample(rows=9000).assign(x=lambda df: np.sign(df.x), z=lambda df: np.sign(df.z))
+    df["w"] = df.u < expit(0.75 * (df.x + df.z) - 3.2)
+    df["y"] = df.w * (df.x + df.z) + df.e
+
+    def precision(chance):
+        return np.mean(1 / (chance * (1 - chance)))
+
+    gain = precision(df.w.groupby(df.x).transform("mean")) / precision(df.w.mean()) - 1
+    for call in (dose_response, subgroups):
+        result = call(TRIAL, df).sensitivity()
+        assert result.yardsticks.treatment_share[0] == pytest.approx(gain, rel=0.02)
+        assert result.table.estimate[0] > 0.35 and result.yardsticks.adjusted_estimate[0] < 0
+        assert "inverse propensity weights" in result.sentence

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from causalfx.core.dose_basis import Dose
+from causalfx.core.families import BERNOULLI, Family
 from causalfx.core.features import Features
-from causalfx.core.links import Identity, Logit
 from causalfx.core.predictors import RidgePredictor
 from causalfx.rows import Array, Rows, Sample
 
@@ -54,9 +54,9 @@ class DoseDensity:
     def fit(sample: Sample, features: Features, dose: Dose) -> "DoseDensity":
         atom, above = None, sample
         if dose.atom is not None:
-            atom = RidgePredictor.fit(sample, features, Logit(), partial(_on_atom, dose))
+            atom = RidgePredictor.fit(sample, features, BERNOULLI, partial(_on_atom, dose))
             above = sample.where(partial(_above_atom, dose))
-        location = RidgePredictor.fit(above, features, Identity(), partial(_warped, dose))
+        location = RidgePredictor.fit(above, features, Family(), partial(_warped, dose))
         rows = above.pilot
         given = DoseDensity(dose, location, atom, GRID).given(rows)
         residuals = np.clip(given.standardise(_warped(dose, rows)), GRID[0], GRID[-1])
@@ -83,7 +83,7 @@ class DoseDensity:
 
     def at(self, doses: Array, given: Conditional) -> Array:
         """The density of `doses`, which are one for each row, or a column to try on every row."""
-        warped = self.dose.axis.warp(np.clip(doses, *self.dose.limits))
+        warped = self.dose.axis.warp(self.dose.gaps.close(doses))
         warped = (warped - self.dose.centre[1]) / self.dose.scale[1]
         density = np.interp(given.standardise(warped), GRID, self.shape) / given.spread
         on_atom = self.dose.atom is not None and doses <= self.dose.atom

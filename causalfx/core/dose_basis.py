@@ -7,7 +7,8 @@ from itertools import combinations
 import numpy as np
 
 from causalfx.core.axes import Axis
-from causalfx.rows import Array, Rows, Sample
+from causalfx.core.gaps import Gaps
+from causalfx.rows import Array, Sample, with_tails
 
 ATOM_SHARE = 0.05  # the share of rows at the lowest dose from which the curve may jump there
 TENSOR_RANK = 3
@@ -69,7 +70,7 @@ class ConstantBasis:
 
 @dataclass(frozen=True)
 class Dose:
-    """One continuous treatment: its line, its warped line, a jump at its floor, and bends."""
+    """One continuous treatment: its line, its warped line, its jumps, and bends."""
 
     column: int
     axis: Axis
@@ -77,46 +78,51 @@ class Dose:
     centre: Array  # of the raw and the warped dose
     scale: Array
     atom: float | None
-    wild: bool  # whether some rows lie far beyond the limits
+    gaps: Gaps
 
     @staticmethod
-    def fit(column: int, values: Array, limits: Array, wild: bool, rank: int) -> "Dose":
-        values = np.clip(values, *limits)
-        at_floor = np.sum(values == limits[0])
+    def fit(column: int, values: Array, ends: Array, fences: Array, rank: int) -> "Dose":
+        gaps, limits = Gaps.find(with_tails(values, ends)), ends[[0, -1]]
+        at_floor = np.sum(values == fences[0])
         # Where every value is common, as with whole numbers, the lowest is not a special one.
         usual = np.median(np.unique(values, return_counts=True)[1])
         jumps = at_floor >= max(ATOM_SHARE * len(values), 2 * usual, 10)
-        axis = Axis.fit(values[values > limits[0]] if jumps else values, limits, rank, 4096)
-        both = np.vstack([values, axis.warp(values)])
+        jumps &= fences[0] not in gaps.starts
+        closed = gaps.close(values)
+        smooth = closed[values > fences[0]] if jumps else closed
+        axis = Axis.fit(smooth, gaps.close(limits), rank, 4096)
+        both = np.vstack([closed, axis.warp(closed)])
         return Dose(
-            column, axis, limits, both.mean(1), both.std(1), limits[0] if jumps else None, wild
+            column, axis, limits, both.mean(1), both.std(1), fences[0] if jumps else None, gaps
         )
 
     def scales(self, values: Array) -> Array:
         """The standardised dose, and beneath it the warped one if that differs."""
+        values = self.gaps.close(values)
         both = (np.vstack([values, self.axis.warp(values)]).T - self.centre) / self.scale
         return both.T[: 1 + self.axis.warp.bent]
 
     def fill(self, values: Array, exact: bool, out: Array) -> None:
-        """While fitting, a wild dose counts as the nearest tame one."""
-        tame = values if exact else np.clip(values, *self.limits)
-        lines = [self.scales(tame)] + ([] if self.atom is None else [2.0 * (tame <= self.atom)])
+        lines = [self.scales(values)] + ([] if self.atom is None else [2.0 * (values <= self.atom)])
+        outer = np.delete(np.arange(len(self.gaps) + 1), self.gaps.main)
+        lines.append(2.0 * (self.gaps.segment(values) == outer[:, None]))
         _stack(lines, out[: -self.axis.rank])
         if exact:
-            out[-self.axis.rank :] = self.axis.exact(tame)
+            out[-self.axis.rank :] = self.axis.exact(self.gaps.close(values))
         else:
-            self.axis.look_up(tame, out[-self.axis.rank :])
+            self.axis.look_up(self.gaps.close(values), out[-self.axis.rank :])
 
     @property
     def kinds(self) -> list[str]:
         lines = ["line", "warped"][: 1 + self.axis.warp.bent]
-        jump = ["jump"] * (self.atom is not None)
+        jump = ["jump"] * (self.atom is not None) + ["segment"] * len(self.gaps)
         return lines + jump + ["bend"] * 3 + ["wiggle"] * (self.axis.rank - 3)
 
     def spread(self, places: Array) -> Array:
         """Doses at `places` between 0 and 1 along the warped range, above any jump."""
-        low, high = self.axis.warp(self.limits)
-        return self.axis.warp.inverse(low + (high - low) * np.maximum(places, 1e-6))
+        low, high = self.axis.warp(self.gaps.close(self.limits))
+        closed = self.axis.warp.inverse(low + (high - low) * np.maximum(places, 1e-6))
+        return self.gaps.reopen(closed)
 
 
 @dataclass(frozen=True)
@@ -130,9 +136,9 @@ class CurveBasis:
         values = sample.pilot.dose.T
         # Bias outgrows noise unless the basis grows with the rows.
         rank = int(np.clip(RANK * (sample.count / 1000) ** 0.15, 10, 44) / len(values) ** 0.7)
-        limits, wild = sample.layout.dose_limits, sample.layout.wild_doses
+        limits, fences = sample.layout.dose_tails.T, sample.layout.dose_fences
         return CurveBasis(
-            tuple(Dose.fit(i, v, limits[i], wild[i], rank) for i, v in enumerate(values))
+            tuple(Dose.fit(i, v, limits[i], fences[i], rank) for i, v in enumerate(values))
         )
 
     def __call__(self, dose: Array, out: Array | None = None, exact: bool = False) -> Array:
@@ -168,9 +174,12 @@ class CurveBasis:
             places = np.arange(1, 4 * size + 1)[:, None] * steps % 1
         anchors = np.column_stack([each.spread(p) for each, p in zip(self.doses, places.T)])
         for column, each in enumerate(self.doses):
-            if each.atom is not None:
-                on_atom = anchors[: 1 if len(self.doses) == 1 else size // 4].copy()
-                on_atom[:, column] = each.atom
+            for value in [each.atom] * (each.atom is not None) + [
+                *each.gaps.starts,
+                *each.gaps.ends,
+            ]:
+                on_atom = anchors[-1 if len(self.doses) == 1 else -size // 4 :].copy()
+                on_atom[:, column] = value
                 anchors = np.vstack([on_atom, anchors])
         return anchors
 
@@ -188,13 +197,3 @@ def coefficients(project: Array, values: Array) -> Array:
 
 
 DoseBasis = ArmBasis | LineBasis | ConstantBasis | CurveBasis
-
-
-def tame_weight(basis: DoseBasis, rows: Rows) -> Array:
-    """The rows' weights in a fit. The basis cannot reach a wild dose, so that row has none."""
-    weight = rows.weight
-    for each in basis.doses if isinstance(basis, CurveBasis) else ():
-        if each.wild:
-            values = rows.dose[:, each.column]
-            weight = weight * (values == np.clip(values, *each.limits))
-    return weight

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from causalfx.core.links import Link
+from causalfx.core.families import Family
 from causalfx.errors import CausalfxError
 from causalfx.rows import Array
 
@@ -70,9 +70,9 @@ class Estimates:
         """A function of each value, by the delta method."""
         return replace(self, value=value, loading=self.loading * derivative[:, None])
 
-    def through(self, link: Link) -> "Estimates":
+    def through(self, link: Family) -> "Estimates":
         mean = link.mean(self.value)
-        return self.mapped(mean, link.slope(mean))
+        return self.mapped(mean, link.variance(mean))
 
     def with_independent(self, variance: Array) -> "Estimates":
         return replace(self, loading=np.hstack([self.loading, np.diag(np.sqrt(variance))]))

@@ -8,9 +8,8 @@ from operator import attrgetter
 import numpy as np
 
 from causalfx.core import ridge
-from causalfx.core.dose_basis import tame_weight
+from causalfx.core.families import Family
 from causalfx.core.features import Features
-from causalfx.core.links import Link, Logit
 from causalfx.core.ridge import Moments, Prior
 from causalfx.core.screening.signals import z_excess, z_statistics
 from causalfx.rows import Array, Rows, Sample, scramble
@@ -80,7 +79,7 @@ class Ridge:
     """A fitted model. Its coefficients predict the link of the target, centred and scaled."""
 
     features: Features
-    link: Link
+    link: Family
     target: Callable[[Rows], Array]
     centre: float
     scale: float
@@ -96,13 +95,13 @@ class Ridge:
 
     def working(self, rows: Rows, values: Array) -> tuple[Array, Array]:
         """The target and weights of the least squares problem that is a Newton step from here."""
-        weight = tame_weight(self.features.doses, rows) * self.worth
+        weight = rows.weight * self.worth
         if self.link.linear:
             precision = 1.0 if self.spread is None else self.spread.precision(values)
             return (self.target(rows) - self.centre) / self.scale, weight * precision
         score = self.coef @ values
         mean = self.mean(score)
-        slope = np.maximum(self.link.slope(mean), 1e-9)
+        slope = self.link.variance(mean)
         return score + (self.target(rows) - mean) / slope, weight * slope
 
     def measure(self, rows: Rows, values: Array) -> Moments:
@@ -119,7 +118,7 @@ class Ridge:
         return tuple(Moments.of(values[:, p], target[p], weight[p], worth[p].sum()) for p in parts)
 
     def refit(self, moments: Moments, steps: int = 20) -> "Ridge":
-        noise = 1.0 if isinstance(self.link, Logit) else None
+        noise = self.link.dispersion
         charges = CURVE_THRIFT if "bend" in self.features.roles else THRIFT
         thrift = np.array([charges.get(role, 1.0) for role in self.features.roles.tolist()])
         prior = ridge.tune(moments, self.features.block, noise, self.prior, steps, thrift)
@@ -145,19 +144,19 @@ class Ridge:
 def fit_ridge(
     sample: Sample,
     features: Features,
-    link: Link,
+    link: Family,
     target: Callable[[Rows], Array] = outcome_of,
     folds: int = 1,
 ) -> Ridge:
     """Iterate on the pilot, then on all the rows, where one step is usually enough."""
     pilot = sample.pilot
     observed, values = target(pilot), features(pilot)
-    weight = tame_weight(features.doses, pilot)
+    weight = pilot.weight
     mean = np.average(observed, weights=weight)
     scale = (float(observed[weight > 0].std()) or 1.0) if link.linear else 1.0
     worth = pilot.weight.sum() / (pilot.weight @ pilot.weight)
     start = np.zeros(len(values))
-    model = Ridge(features, link, target, float(link.score(mean)), scale, worth, start)
+    model = Ridge(features, link, target, float(link.link(mean)), scale, worth, start)
     if sample.layout.clustered:
         model = replace(model, worth=worth / _design_effect(sample, values, observed, features))
 

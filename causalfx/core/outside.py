@@ -1,60 +1,18 @@
 """The user's own learners, cross-fitted."""
 
-import copy
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from causalfx.core.estimators import checked, fit_copy, fit_mean, mean_of
+from causalfx.core.families import Family
 from causalfx.core.features import Features, Lines
 from causalfx.core.learner import fold_of, outcome_of
-from causalfx.core.links import Link
 from causalfx.core.predictors import COSTLY_FOLDS, Predictor, RidgePredictor
 from causalfx.errors import CausalfxError, DataError
 from causalfx.rows import Array, Rows, Sample
-
-
-def _fit_copy(learner: Any, seed: int, weight: Array, *data: Any, **named: Any) -> Any:
-    """Fit a copy of a scikit-learn style object, seeded unless the user has seeded it."""
-    learner = copy.deepcopy(learner)
-    settings = learner.get_params() if hasattr(learner, "get_params") else {}
-    unseeded = [key for key in settings if key.endswith("random_state") and settings[key] is None]
-    if unseeded:
-        learner.set_params(**dict.fromkeys(unseeded, seed))
-    if np.ptp(weight) > 0:
-        if "sample_weight" not in inspect.signature(learner.fit).parameters:
-            raise CausalfxError(
-                f"{type(learner).__name__}.fit takes no sample_weight, so it cannot honour "
-                "weights=. Use a learner that does, or the built-in one."
-            )
-        named["sample_weight"] = weight / weight.mean()
-    try:
-        learner.fit(*data, **named)
-    except Exception as error:
-        raise CausalfxError(
-            f"{type(learner).__name__} could not be fitted to {len(weight):,} rows: {error} "
-            "Change its settings, or use the built-in learner."
-        ) from error
-    return learner
-
-
-def _checked(predictions: Any, model: Any, count: int) -> Array:
-    values = np.asarray(predictions, dtype=float).reshape(-1)
-    if len(values) != count or not np.isfinite(values).all():
-        raise CausalfxError(
-            f"{type(model).__name__} must predict one finite number for each row, and did not. "
-            "Check it on its own, or use the built-in learner."
-        )
-    return values
-
-
-def _mean_of(model: Any, inputs: Array) -> Array:
-    """A classifier's probability of 1, or a regressor's prediction."""
-    if hasattr(model, "predict_proba"):
-        return _checked(np.asarray(model.predict_proba(inputs))[:, -1], model, len(inputs))
-    return _checked(model.predict(inputs), model, len(inputs))
 
 
 @dataclass(frozen=True)
@@ -118,7 +76,7 @@ class OutsidePredictor:
                 raise DataError("An arm has too few rows for learner=. Use the built-in learner.")
             outcome = target(rows)
             return [
-                _fit_copy(learner, sample.seed, rows.weight[g], inputs[g], outcome[g])
+                fit_mean(learner, sample.seed, rows.weight[g], inputs[g], outcome[g])
                 for g in groups
             ]
 
@@ -127,7 +85,7 @@ class OutsidePredictor:
     def predict(self, rows: Rows, doses: Array | None = None, held_out: bool = True) -> Array:
         def use(models: list[Any], inputs: Array, rows: Rows) -> Array:
             if self.arms:
-                means = np.array([_mean_of(model, inputs) for model in models])
+                means = np.array([mean_of(model, inputs) for model in models])
                 return (
                     means[[rows.arm], np.arange(len(rows))]
                     if doses is None
@@ -136,7 +94,7 @@ class OutsidePredictor:
             given = rows.dose if doses is None else np.repeat(doses, len(rows), axis=0)
             scaled = (given[:, : len(self.centre)] - self.centre) / self.scale
             stacked = np.c_[scaled, np.tile(inputs, (len(given) // len(rows), 1))]
-            return _mean_of(models[0], stacked).reshape(-1, len(rows))
+            return mean_of(models[0], stacked).reshape(-1, len(rows))
 
         return self.folded.apply(rows, held_out, use)
 
@@ -179,7 +137,7 @@ class EffectPredictor:
     @staticmethod
     def fit(sample: Sample, level: RidgePredictor, learner: EffectLearner) -> "EffectPredictor":
         def fit_one(inputs: Array, rows: Rows) -> Any:
-            return _fit_copy(
+            return fit_copy(
                 learner.estimator, sample.seed, rows.weight, rows.outcome, rows.arm, X=inputs
             )
 
@@ -187,14 +145,14 @@ class EffectPredictor:
 
     def predict(self, rows: Rows, doses: Array | None = None, held_out: bool = True) -> Array:
         effect = self.folded.apply(
-            rows, held_out, lambda model, x, _: _checked(model.effect(x), model, len(x))[None]
+            rows, held_out, lambda model, x, _: checked(model.effect(x), model, len(x))[None]
         )
         shares = np.array([1 - self.treated_share, self.treated_share])
         level = shares @ self.level.predict(rows, np.array([[0.0], [1.0]]), held_out)
         return level + ((rows.dose.T if doses is None else doses) - self.treated_share) * effect
 
 
-def fit_outcome(sample: Sample, features: Features, link: Link, learner: Any) -> Predictor:
+def fit_outcome(sample: Sample, features: Features, link: Family, learner: Any) -> Predictor:
     if learner is not None and not isinstance(learner, EffectLearner):
         return OutsidePredictor.fit(sample, learner)
     built_in = RidgePredictor.fit(sample, features, link)

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
+from causalfx.core.families import Family
 from causalfx.core.features import Features
 from causalfx.core.learner import Ridge, fit_ridge, fold_of, outcome_of
-from causalfx.core.links import Link
 from causalfx.rows import Array, Rows, Sample
 
 FOLDS = 10
@@ -31,7 +31,10 @@ class RidgePredictor:
 
     @staticmethod
     def fit(
-        sample: Sample, features: Features, link: Link, target: Callable[[Rows], Array] = outcome_of
+        sample: Sample,
+        features: Features,
+        link: Family,
+        target: Callable[[Rows], Array] = outcome_of,
     ) -> "RidgePredictor":
         folds = FOLDS if len(features.block) < 600 else COSTLY_FOLDS
         model = fit_ridge(sample, features, link, target, folds)

@@ -8,8 +8,8 @@ import numpy as np
 
 from causalfx.core.density import DoseDensity
 from causalfx.core.dose_basis import ArmBasis, CurveBasis
+from causalfx.core.families import Family
 from causalfx.core.features import Features
-from causalfx.core.links import LINKS, Identity, Link
 from causalfx.core.outside import fit_outcome
 from causalfx.core.predictors import Predictor, RidgePredictor
 from causalfx.core.scores import Scorer, tame_dose
@@ -20,14 +20,11 @@ from causalfx.rows import Array, Rows, Sample
 @dataclass(frozen=True)
 class Problem:
     sample: Sample
+    link: Family = Family()
     learner: Any = None  # in place of the built-in outcome model
     classifier: Any = None  # in place of the built-in propensity model
     target: str = "all"
     written: Any = None  # the formula's terms in the treatment, for the methods that fit them
-
-    @property
-    def link(self) -> Link:
-        return LINKS[self.sample.layout.outcome_kind]
 
     @cached_property
     def basis(self) -> Any:
@@ -55,12 +52,12 @@ class Problem:
     @cached_property
     def dose_model(self) -> Predictor:
         return RidgePredictor.fit(
-            self.sample, self.features.for_treatment(), Identity(), tame_dose(self.sample)
+            self.sample, self.features.for_treatment(), Family(), tame_dose(self.sample)
         )
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer.fit(self.sample, self.learner, self.classifier, self.target)
+        return Scorer.fit(self.sample, self.link, self.learner, self.classifier, self.target)
 
     def on_pilot(self) -> "Problem":
         """The same problem on the pilot alone, with the parts that are built already."""
@@ -71,9 +68,7 @@ class Problem:
 
     def derived(self, rows: Rows, outcome: Array, adjust: bool) -> "Problem":
         """A plain regression of another outcome on these doses, and perhaps the covariates."""
-        rows, layout = replace(rows, outcome=outcome), self.sample.layout
-        layout = replace(layout, outcome_kind="continuous")
-        sample = replace(self.sample, layout=layout)
+        rows, sample = replace(rows, outcome=outcome), self.sample
         pilot = rows[np.searchsorted(rows.position, self.sample.pilot.position)]
         sample = replace(sample.of(rows), pilot=pilot)
         return Problem(sample if adjust else sample.without_covariates())

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from causalfx.core.dose_basis import ArmBasis, ConstantBasis, DoseBasis, LineBasis
+from causalfx.core.families import BERNOULLI, Family
 from causalfx.core.features import Features, Steps
 from causalfx.core.learner import fit_ridge
-from causalfx.core.links import LINKS, Identity, Logit
 from causalfx.core.outside import OutsidePredictor, fit_outcome
 from causalfx.core.predictors import FOLDS, Predictor, RidgePredictor
 from causalfx.core.screening.choose import choose_features
@@ -28,7 +28,7 @@ def _clipped_dose(limits: Array, rows: Rows) -> Array:
 
 
 def tame_dose(sample: Sample) -> Callable[[Rows], Array]:
-    return partial(_clipped_dose, sample.layout.dose_limits[0])
+    return partial(_clipped_dose, sample.layout.dose_fences[0])
 
 
 @dataclass(frozen=True)
@@ -72,26 +72,33 @@ class Scorer:
     count: int
     noise: Array  # the variance of the residuals in each arm
     event_lines: int  # one for each arm if the outcome counts events, else none
+    link: Family
+    event_size: float  # the outcome of a typical event
 
     @staticmethod
     def fit(
-        sample: Sample, learner: Any, classifier: Any, target: str, steps: Steps | None = None
+        sample: Sample,
+        link: Family,
+        learner: Any,
+        classifier: Any,
+        target: str,
+        steps: Steps | None = None,
     ) -> "Scorer":
         pilot = sample.pilot
         features = choose_features(sample, _basis(sample), steps)
         sloped = isinstance(features.doses, LineBasis)
-        link = Identity() if sloped else LINKS[sample.layout.outcome_kind]
+        link = Family() if sloped else link
         outcome = fit_outcome(sample, features, link, learner)
         plain, arms = features.for_treatment(), sample.layout.arms
         treatment: list[Predictor] = []
         if sloped:
-            treatment = [RidgePredictor.fit(sample, plain, Identity(), tame_dose(sample))]
+            treatment = [RidgePredictor.fit(sample, plain, Family(), tame_dose(sample))]
         elif classifier is not None:
             treatment = [OutsidePredictor.fit(sample, classifier, partial(_in_arm, 1), dosed=False)]
         elif not pilot.propensity.size:
             modelled = range(arms == 2, arms)
             treatment = [
-                RidgePredictor.fit(sample, plain, Logit(), partial(_in_arm, k)) for k in modelled
+                RidgePredictor.fit(sample, plain, BERNOULLI, partial(_in_arm, k)) for k in modelled
             ]
         shares = noise = np.ones(1)
         if arms:
@@ -107,6 +114,8 @@ class Scorer:
             sample.count,
             noise,
             len(shares) * (not link.linear),
+            link,
+            1.0 if link.linear else np.mean(pilot.outcome[pilot.outcome > 0]),
         )
 
     @property
@@ -165,7 +174,7 @@ class Scorer:
                 residual,
                 ones,
                 ones[0],
-                ones[: self.event_lines],
+                self.event_size * ones[: self.event_lines],
             )
         if isinstance(self.features.doses, LineBasis):
             slope = np.diff(means, axis=0) / np.ptp(self.probes)
@@ -186,7 +195,7 @@ class Scorer:
         hidden = tilt**2 / np.maximum(chances, 1 / self.count) - chances * weights**2
         doubt = self.noise[:, None] * hidden * (hidden > 1e-9) * (self.clipped(chances) > chances)
         precision = precision * tilt / np.maximum(np.sum(chances * weights**2, axis=0), 1e-12)
-        reach = (own * weights)[: self.event_lines]
+        reach = (own * weights * self.event_size)[: self.event_lines]
         return Scored(score, mass, doubt, means, residual, chances, precision, reach)
 
     def tilted(self, chances: Array, treated: Array) -> tuple[Array, Array, Array]:
@@ -202,8 +211,8 @@ class Scorer:
         """Of the outcome, as a function of the covariates alone."""
         model = getattr(self.outcome, "model", None)
         if model is not None and not model.link.linear:
-            variance = model.link.slope(means).mean(0)
-            return 1 / np.maximum(variance, 0.2 * model.link.slope(model.mean(np.zeros(1))))
+            variance = model.link.variance(means).mean(0)
+            return 1 / np.maximum(variance, 0.2 * model.link.variance(model.mean(np.zeros(1))))
         if model is None or model.spread is None:
             return np.ones(covariates.shape[1])
         doses = np.zeros((self.features.dose_count, covariates.shape[1]))
@@ -222,6 +231,6 @@ def _basis(sample: Sample) -> DoseBasis:
         return ArmBasis(sample.layout.arms)
     if not sample.pilot.dose.size:
         return ConstantBasis()
-    dose, limits = tame_dose(sample)(sample.pilot), sample.layout.dose_limits[0]
+    dose, limits = tame_dose(sample)(sample.pilot), sample.layout.dose_fences[0]
     # Both probes must lie within the limits, where the basis is straight.
     return LineBasis(dose.mean(), min(dose.std(), limits[1] - dose.mean()), limits)

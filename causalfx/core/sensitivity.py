@@ -1,15 +1,22 @@
 """Bias from an omitted confounder (Cinelli and Hazlett 2020; Chernozhukov et al. 2022).
 
-A confounder's strength is two shares: of the treatment's variation that the covariates leave
-unexplained, and of the outcome's. The bias is at most `scale` times `bias_factor` of those.
+A confounder's strength is two shares. One is of the outcome's residual variance. The other is of
+the mean square of the weights that the estimate should put on the outcomes (its Riesz representer):
+for a slope that is the share of the dose's residual variance, and for arms it is not. The bias is
+at most `scale` times `bias_factor` of those.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from causalfx.core.overlap import standardised_covariates
-from causalfx.rows import Array, Sample
+from causalfx.core.regression import least_squares, multinomial_logit, whitener
+from causalfx.rows import Array, Rows
 
 MOST_YARDSTICKS = 40
+MOST_SHARE = 0.99
+
+Shares = dict[str, tuple[float, float]]
 
 
 def bias_factor(treatment_share: Array, outcome_share: Array) -> Array:
@@ -22,31 +29,67 @@ def robustness_value(effect: Array, scale: Array) -> Array:
     return 2 * ratio / (ratio + np.hypot(ratio, 2))
 
 
-def yardsticks(sample: Sample, terms: list[str]) -> dict[str, tuple[float, float]]:
-    """The shares of a confounder as strong as each term, from linear fits with squares."""
-    rows, lines = sample.pilot, standardised_covariates(sample)
-    squared = np.flatnonzero([len(np.unique(line[:500].round(9))) > 2 for line in lines])
-    values, owner = np.vstack([lines, lines[squared] ** 2]), np.r_[terms, np.array(terms)[squared]]
-    if not 0 < len(values) < len(rows) / 2:
+def yardsticks(
+    rows: Rows, covariates: Array, terms: list[str], weight_square: Callable[[Array], float] | None
+) -> Shares:
+    """The shares of a confounder as strong as each term, from regressions with squares.
+
+    `covariates` has a column for each of `terms`. For arms, `weight_square` gives the mean square
+    of the estimate's weights from the propensities.
+    """
+    curved = np.flatnonzero([len(np.unique(column[:500].round(9))) > 2 for column in covariates.T])
+    columns = np.c_[covariates, covariates[:, curved] ** 2]
+    owner = np.r_[terms, np.array(terms)[curved]]
+    if not 0 < len(owner) < len(rows) / 2:
         return {}
-    treatment = 1.0 * (rows.arm > 0) if sample.layout.arms else rows.dose[:, 0]
-    both = np.vstack([values, treatment, rows.outcome])
-    spread = np.cov(both, aweights=rows.weight)
+    shares = _strongest(_slope_shares(rows, columns, owner))
+    if weight_square is None:
+        return shares
+    full = _arm_fit(rows, columns, weight_square)
+    for term in shares:
+        without = _arm_fit(rows, columns[:, owner != term], weight_square)
+        gains = full[0] / without[0] - 1, without[1] / full[1] - 1
+        shares[term] = tuple(np.clip(gains, 0, [MOST_SHARE, 1]))
+    return _strongest(shares)
+
+
+def _strongest(shares: Shares) -> Shares:
+    order = sorted(shares, key=lambda term: -bias_factor(*np.array(shares[term])))
+    return {term: shares[term] for term in order[:MOST_YARDSTICKS]}
+
+
+def _slope_shares(rows: Rows, columns: Array, owner: Array) -> Shares:
+    """Cinelli and Hazlett's bounds, from the partial R-squared of each term."""
+    spread = np.cov(np.c_[columns, rows.dose[:, 0], rows.outcome].T, aweights=rows.weight)
     size = np.sqrt(np.maximum(np.diag(spread), 1e-300))
-    correlation = spread / size / size[:, None] + 1e-9 * np.eye(len(both))
+    correlation = spread / size / size[:, None] + 1e-9 * np.eye(len(spread))
     inverses = np.linalg.inv(correlation[:-1, :-1]), np.linalg.inv(correlation)
     shares = {}
-    for term in dict.fromkeys(terms):
+    for term in dict.fromkeys(owner.tolist()):
         own = np.flatnonzero(owner == term)
         # The partial R-squared of the last variable with a block, from the inverse matrix.
         dose, outcome = (
             m[-1, own] @ np.linalg.solve(m[np.ix_(own, own)], m[own, -1]) / m[-1, -1]
             for m in inverses
         )
-        shared = min(dose / (1 - dose), 0.99)
-        inflation = (1 + shared) ** 2 / (
-            1 - shared**2
-        )  # conditioning on the treatment links the two
+        shared = min(dose / (1 - dose), MOST_SHARE)
+        inflation = (1 + shared) / (1 - shared)  # conditioning on the treatment links the two
         shares[term] = (shared, min(inflation * outcome / (1 - outcome), 1.0))
-    strongest = sorted(shares, key=lambda term: -bias_factor(*np.array(shares[term])))
-    return {term: shares[term] for term in strongest[:MOST_YARDSTICKS]}
+    return shares
+
+
+def _arm_fit(
+    rows: Rows, columns: Array, weight_square: Callable[[Array], float]
+) -> tuple[float, float]:
+    """The weights' mean square under a logit, and the residual variance of a fit in each arm."""
+    centred = columns - columns.mean(0)
+    design = np.c_[np.ones(len(rows)), centred @ whitener(centred)]
+    logs = multinomial_logit(rows.arm, design, rows.weight, penalty=0.1 / len(rows))
+    squares = df = 0.0
+    for arm in np.unique(rows.arm):
+        own = rows[rows.arm == arm]
+        terms = design[rows.arm == arm]
+        residual = own.outcome - terms @ least_squares(own.outcome, terms, own.weight)
+        squares += own.weight @ residual**2
+        df += own.weight.mean() * max(len(own) - terms.shape[1], 0)
+    return weight_square(np.exp(logs).T), squares / df + 1e-300

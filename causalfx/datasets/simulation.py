@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.random import Generator
 from scipy.special import expit, logit
 
+from causalfx.core.choose_family import choose_family
 from causalfx.core.problem import Problem
 from causalfx.datasets.curve_designs import CURVE_DESIGNS
 from causalfx.datasets.subgroup_designs import SUBGROUP_DESIGNS, numbered
@@ -141,7 +142,11 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
             "semi_real() needs the rows in memory. Pass a sample of the Dask frame."
         )
     design = build_design(Request(formula), data, "drop", 0)
-    about, rows, problem = design.description, design.sample.gather(), Problem(design.sample)
+    about, rows, problem = (
+        design.description,
+        design.sample.gather(),
+        Problem(design.sample, choose_family("auto", design.sample)),
+    )
     treatment, outcome = about.treatments[0], about.encoder.outcome
     transformed = treatment.transform or (isinstance(outcome, Columns) and outcome.spec)
     if transformed or len(about.treatments) > 1 or len(treatment.levels) > 2:
@@ -164,12 +169,14 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
         )
     mean = surface.predict(replace(rows, dose=dose[:, None]), held_out=False)[0]
     residual = rows.outcome - surface.predict(rows)[0]
-    draw = {
-        "binary": lambda: rng.binomial(1, mean),
-        "count": lambda: rng.poisson(mean),
-        "continuous": lambda: mean + rng.choice([-1, 1], len(mean)) * residual,
-    }
+    if design.sample.layout.binary:
+        drawn_outcome = rng.binomial(1, mean)
+    elif problem.link.linear:
+        drawn_outcome = mean + rng.choice([-1, 1], len(mean)) * residual
+    else:  # the noise multiplies, so that zeros stay zeros
+        ratio = rows.outcome / (rows.outcome - residual)
+        drawn_outcome = mean * rng.permutation(ratio) / ratio.mean()
     table[treatment.name] = treatment.show(dose)
     column = outcome.variables[0].column if isinstance(outcome, Columns) else about.outcome
-    table[column] = draw[design.sample.layout.outcome_kind]()
+    table[column] = drawn_outcome
     return Simulation(table, formula, truth)

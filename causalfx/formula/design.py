@@ -22,11 +22,12 @@ from causalfx.formula.survey import FEW_VALUES, Reader, Survey
 from causalfx.formula.terms import Columns, Values
 from causalfx.formula.treatment import (
     Treatment,
+    check_arms,
     control_first,
     ordered_levels,
 )
-from causalfx.formula.value_checks import tame_limits
-from causalfx.rows import Sample
+from causalfx.formula.value_checks import dose_fences
+from causalfx.rows import Sample, with_tails
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Description:
 
     formula: str
     outcome: str
+    logged: bool  # whether the outcome is a logarithm
     event: Any  # the label that counts as 1, if the outcome has two labels
     treatments: tuple[Treatment, ...]
     adjusted: tuple[str, ...]
@@ -71,7 +73,7 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     survey = Survey.merge(surveys)
     checks.check_survey(roles, reader, survey, missing)
 
-    roles, levels = _levels(roles, reader, survey, frame)
+    roles, levels = _levels(roles, reader, survey, frame, request.least_arm_rows)
     partitions = partitions.zip(np.cumsum([0] + [part.kept for part in surveys]).tolist())
     share = pilot_share(roles, survey)
     values, position = draw_pilot(partitions, levels, share, seed)
@@ -81,13 +83,14 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
 
     names, terms = _covariate_names(encoder)
     treatments = tuple(_treatment(part, levels, survey, values) for part in encoder.doses)
-    layout, notes = describe_layout(roles, encoder, survey, pilot, treatments, terms)
-    checks.check_pilot(roles, encoder, pilot, treatments, terms)
+    layout, notes = describe_layout(roles, encoder, survey, chunks, pilot, treatments, terms)
+    notes += checks.check_pilot(roles, encoder, pilot, treatments, terms)
     clusters = len(levels.labels[roles.cluster]) if roles.cluster else None
     outcome = encoder.outcome
     description = Description(
         formula=request.formula,
         outcome=roles.parsed.outcome.label,
+        logged=roles.parsed.outcome.logged,
         event=levels.labels[outcome][1] if isinstance(outcome, Variable) else None,
         treatments=treatments,
         adjusted=tuple(
@@ -103,13 +106,15 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
         dropped=survey.rows - survey.kept,
         reasons=survey.reasons,
         clusters=clusters,
-        notes=tuple(notes + checks.notes(survey, pilot, clusters)),
+        notes=tuple(notes + checks.notes(roles, survey, clusters)),
     )
     sample = Sample(chunks, pilot, layout, survey.kept, clusters or survey.kept, seed)
     return Design(sample, description, frame, roles.parsed.dose_terms)
 
 
-def _levels(roles: Roles, reader: Reader, survey: Survey, frame: Frame) -> tuple[Roles, Levels]:
+def _levels(
+    roles: Roles, reader: Reader, survey: Survey, frame: Frame, least_arm_rows: int
+) -> tuple[Roles, Levels]:
     """Fix every variable's levels, and decide whether the treatment is one of them."""
     counts = dict(survey.counts)
     treatments = roles.parsed.treatments
@@ -142,13 +147,13 @@ def _levels(roles: Roles, reader: Reader, survey: Survey, frame: Frame) -> tuple
         dtype = frame.table[variable.column].dtype
         # Dask's unordered categories come in an order that depends on the partitioning.
         declared = kind == "ordered" or (kind == "category" and not frame.lazy)
-        order = dtype.categories.tolist() if declared else None
+        order = survey.declared_order(variable) if declared else None
         # Clusters are numbered as they appear, so that their labels decide nothing.
         found = list(own) if variable == roles.cluster else ordered_levels(own, order)
         if few and variable == roles.parsed.treatments[0].variables[0]:
-            found = control_first(
-                few[0], [bool(v) for v in found] if kind == "flag" else found, own
-            )
+            found = [bool(label) for label in found] if kind == "flag" else found
+            check_arms(few[0].columns[0], own, least_arm_rows)
+            found = control_first(few[0], found)
         if dtype == np.float32 and not isinstance(found[0], int):
             found = [float(str(np.float32(label))) for label in found]
         labels[variable] = pd.Index(found, dtype=object, tupleize_cols=False)
@@ -176,6 +181,10 @@ def _treatment(
     if isinstance(part, Variable):
         return Treatment(part.column, values[part].codes, tuple(levels.labels[part]))
     (variable,) = part.variables
-    low, high = tame_limits(values[variable], survey.low[variable], survey.high[variable])
+    low, high = dose_fences(
+        with_tails(values[variable], survey.tails[variable]),
+        survey.low[variable],
+        survey.high[variable],
+    )
     transform = None if part.spec is None else part
     return Treatment(variable.column, values[variable], (), low, high, transform)

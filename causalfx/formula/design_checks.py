@@ -1,5 +1,7 @@
 """Refusals that depend on a column's role, at each stage of building the design."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from causalfx.errors import DataError, listing
@@ -10,7 +12,11 @@ from causalfx.formula.survey import FEW_VALUES, Reader, Survey
 from causalfx.formula.terms import Columns
 from causalfx.formula.text_checks import check_labels, check_no_blanks, check_spellings
 from causalfx.formula.treatment import Treatment
-from causalfx.formula.value_checks import check_distinct, check_not_id
+from causalfx.formula.value_checks import (
+    check_not_id,
+    check_outcome_distinct,
+    check_treatment_distinct,
+)
 from causalfx.rows import Rows
 
 LEAST_ROWS = 20
@@ -43,12 +49,13 @@ def check_survey(roles: Roles, reader: Reader, survey: Survey, missing: str) -> 
     _check_by(roles, survey)
     for variable in filter(reader.labelled, reader.variables):
         counts = survey.counts[variable]
+        _check_not_rounded(variable.column, counts)
         if variable in (roles.cluster, roles.by):
             check_no_blanks(variable.column, counts)
         if variable == roles.cluster:
             check_clusters(len(counts), variable.column)
             labels = [label for label in counts if isinstance(label, str)]
-            check_spellings(variable.column, labels, ignore_case=False)
+            check_spellings(variable.column, labels, identifiers=True)
         else:
             declared = variable.as_levels or reader.kinds[variable.column] != "text"
             check_labels(variable.column, counts, survey.kept, declared)
@@ -61,6 +68,14 @@ def check_survey(roles: Roles, reader: Reader, survey: Survey, missing: str) -> 
             )
     _check_weights(roles, survey)
     _check_variation(roles, reader, survey)
+
+
+def _check_not_rounded(column: str, labels: Iterable) -> None:
+    if any(isinstance(label, float) and abs(label) > 2**53 for label in labels):
+        raise DataError(
+            f"{column} holds labels that are too long for floating point, so different ones may "
+            "have merged. Read the column as text, or with dtype='Int64'."
+        )
 
 
 def check_enough(rows: int, context: str = "") -> None:
@@ -127,7 +142,8 @@ def _check_by(roles: Roles, survey: Survey) -> None:
 
 def check_pilot(
     roles: Roles, encoder: Encoder, pilot: Rows, treatments: tuple[Treatment, ...], terms: list[str]
-) -> None:
+) -> list[str]:
+    """Refuse covariates that repeat another role, and return notes on those that may."""
     outcome = roles.parsed.outcome.label
     if np.ptp(pilot.outcome) == 0:
         raise DataError(f"The outcome {outcome} is constant, so there is nothing to compare.")
@@ -147,17 +163,17 @@ def check_pilot(
     dummies = [codes[:, None] == np.arange(size) for codes, size in zip(rows.codes.T, sizes)]
     matrix = np.hstack([rows.numeric, *dummies])
     names = [treatment.name for treatment in treatments]
-    for role, name, values in [
-        ("outcome", outcome, rows.outcome),
-        *(("treatment", name, values) for name, values in zip(names, rows.dose.T)),
-    ]:
+    suspects = []
+    if np.ptp(rows.outcome) > 0:
+        suspects = check_outcome_distinct(outcome, rows.outcome, matrix, terms)
+    for i, (name, values) in enumerate(zip(names, rows.dose.T)):
         if np.ptp(values) > 0:
-            check_distinct(role, name, values, matrix, terms)
-    for i in range(1, len(names)):
-        check_distinct("treatment", names[i], rows.dose[:, i], rows.dose[:, :i], names)
+            check_treatment_distinct(name, values, matrix, terms)
+            check_treatment_distinct(name, values, rows.dose[:, :i], names)
+    return suspects
 
 
-def notes(survey: Survey, pilot: Rows, clusters: int | None) -> list[str]:
+def notes(roles: Roles, survey: Survey, clusters: int | None) -> list[str]:
     found = []
     if survey.kept < survey.rows / 2:
         found.append(
@@ -169,7 +185,8 @@ def notes(survey: Survey, pilot: Rows, clusters: int | None) -> list[str]:
             f"There are only {clusters} clusters, so the intervals are approximate even with "
             "their small-sample correction. Read borderline results with caution."
         )
-    if (heaviest := pilot.weight.max() / pilot.weight.sum()) > max(0.1, 5 / len(pilot)):
+    heaviest = survey.high[roles.weights] / survey.weight if roles.weights else 0
+    if heaviest > max(0.1, 5 / survey.kept):
         found.append(
             f"One row carries {heaviest:.0%} of the total weight, so the result rests on few "
             "rows. Check the largest weights, or trim them."

@@ -5,27 +5,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.stateful_transforms import stateful_transform
+from causalfx.errors import FormulaError, suggestion
+from causalfx.formula.functions import KNOWN_NAMES, LOGARITHMS, inputs_of
 
-from causalfx.errors import FormulaError, listing, suggestion
-
-
-@stateful_transform
-def _natural_spline(values: Any, df: int, _state: Any = None) -> Any:
-    """R's ns(), whose degrees of freedom leave out the constant."""
-    return TRANSFORMS["cr"](values, df=df + 1, _state=_state)
-
-
-FUNCTIONS = {"sqrt": np.sqrt, "abs": np.abs, "log1p": np.log1p, "ln": np.log, "ns": _natural_spline}
-KNOWN_NAMES = {*TRANSFORMS, *FUNCTIONS, "treat", "round", "float", "int", "str", "bool", "range"}
 BASES = ("bs", "cr", "cs", "cc", "ns", "poly", "hashed")
 MOST_BASIS_COLUMNS = 100
 R_SPELLINGS = {
     "ifelse": "np.where(condition, a, b)",
-    "pmin": "np.minimum(a, b)",
-    "pmax": "np.maximum(a, b)",
+    "min": "pmin(a, b)",
+    "max": "pmax(a, b)",
     "relevel": "C(column), or treat(column, control=...) for the treatment",
     "cut": "C(np.digitize(column, [10, 20]))",
     "cbind": "I(events / trials) as the outcome",
@@ -33,7 +21,8 @@ R_SPELLINGS = {
     "s": "the bare column, which the default method already smooths",
     "offset": "the rate as the outcome, as in I(count / exposure)",
 }
-_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|([^\W\d][\w.]*)(\s*\()?""")
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(%in%|[^\W\d][\w.]*)(\s*\()?""")
+ARITHMETIC = ast.Add | ast.Sub | ast.Mult | ast.Div | ast.Pow
 
 
 @dataclass(frozen=True)
@@ -59,6 +48,10 @@ class Factor:
         return self.code.isidentifier()
 
     @property
+    def logged(self) -> bool:
+        return not LOGARITHMS.isdisjoint(re.findall(r"(\w+)\(", self.code))
+
+    @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(variable.column for variable in self.variables))
 
@@ -73,21 +66,8 @@ def column_factor(column: str, as_levels: bool = False) -> Factor:
 
 
 def no_such_column(name: str, columns: list[str]) -> str:
-    """Why a name may be missing, including the usual ways in which a file is misread."""
-    message = f"The data has no column {name!r}."
-    for separator in (";", "\t", ",", "|"):
-        if any(name in map(str.strip, c.split(separator)) and separator in c for c in columns):
-            return (
-                f"{message} Its header was read as one name, so the file is separated by "
-                f"{separator!r}. Read it with pd.read_csv(path, sep={separator!r}), and add "
-                "decimal=',' if its numbers have decimal commas."
-            )
-    if len(columns) == 1 or sum(c.startswith("Unnamed: ") for c in columns) > len(columns) / 3:
-        return (
-            f"{message} Its columns are {listing(map(repr, columns), 4)}, which suggests lines "
-            "above the header. Read the file again with skiprows=1, or however many there are."
-        )
-    return f"{message} {suggestion(name, columns)} If it is in the index, use df.reset_index()."
+    remedy = "If it is in the index, use df.reset_index()."
+    return f"The data has no column {name!r}. {suggestion(name, columns)} {remedy}"
 
 
 def name_factor(name: str, columns: list[str]) -> Factor:
@@ -115,7 +95,9 @@ def code_factor(text: str, columns: list[str]) -> Factor:
         if call and name in ("factor", "as.factor"):
             return "C("
         if call and name == "as.numeric":
-            return "I("
+            return "as_numeric("
+        if name == "%in%":  # @ binds as tightly, and means nothing else between columns
+            return "@" + (call or "")
         # Backticks and dotted names are not Python, so they are replaced before parsing.
         if quoted is not None or (not call and "." in name and _is_column(name, columns)):
             variable = name_factor(quoted if name is None else name, columns).variables[0]
@@ -144,6 +126,22 @@ def code_factor(text: str, columns: list[str]) -> Factor:
 
 def _is_call(node: Any, name: str) -> bool:
     return isinstance(node, ast.Call) and getattr(node.func, "id", None) == name
+
+
+def _call(name: str, *arguments: Any) -> ast.Call:
+    return ast.Call(ast.Name(name), list(arguments), [])
+
+
+def _check_no_output(call: ast.Call) -> None:
+    """NumPy takes a surplus argument as the place to write its result."""
+    name = ast.unparse(call.func)
+    inputs = inputs_of(name.removeprefix("np."), from_numpy=name.startswith("np."))
+    surplus = inputs is not None and len(call.args) > inputs
+    if surplus or any(keyword.arg == "out" for keyword in call.keywords):
+        raise FormulaError(
+            f"{name}() would take its last argument as a column to overwrite. Leave it out. For "
+            "several columns write pmax(a, b, c) or pmin(a, b, c), and for a base log(x, 10)."
+        )
 
 
 def _treatment_arguments(call: Any) -> tuple[Any, Any]:
@@ -179,7 +177,8 @@ class _Aliaser(ast.NodeTransformer):
         return ast.Name(alias(variable))
 
     def visit_Name(self, node: ast.Name) -> ast.Name:
-        if node.id in self.found or (node.id in KNOWN_NAMES and node.id not in self.columns):
+        as_value = node.id in ("np", "contr", "float", "int", "str", "bool")
+        if node.id in self.found or (as_value and node.id not in self.columns):
             return node
         return self._name(name_factor(node.id, self.columns).variables[0])
 
@@ -192,7 +191,18 @@ class _Aliaser(ast.NodeTransformer):
             raise FormulaError("In Python ^ is not a power. Write **, as in I(age**2).")
         if isinstance(node.op, ast.BitAnd | ast.BitOr) and isinstance(node.left, ast.Constant):
             raise FormulaError("Put each comparison in brackets, as in I((k > 1) & (k < 4)).")
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if isinstance(node.op, ast.MatMult):
+            return _call("_among", node.left, node.right)
+        if isinstance(node.op, ARITHMETIC):
+            node.left, node.right = _call("_counted", node.left), _call("_counted", node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.USub):
+            node.operand = _call("_counted", node.operand)
+        return node
 
     def visit_Call(self, node: Any) -> ast.AST:
         name = getattr(node.func, "id", None)
@@ -210,7 +220,10 @@ class _Aliaser(ast.NodeTransformer):
             )
         if name in BASES:
             _check_basis_size(name, node)
+        _check_no_output(node)
         node.args = [self.visit(argument) for argument in node.args]
+        if ast.unparse(node.func) in ("np.add", "np.subtract"):
+            node.args = [_call("_counted", argument) for argument in node.args]
         if name == "lag":
             raise FormulaError(
                 "lag() depends on the other rows. Add the lag to the data as a column."

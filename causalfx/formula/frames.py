@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+from narwhals import dependencies
 from pandas.api import types
 
 from causalfx.chunks import Chunks
@@ -25,25 +28,30 @@ _INFERRED_KINDS = {
 }
 
 
-def _library(data: Any) -> str:
-    return type(data).__module__.split(".")[0]
-
-
 def is_dask(data: Any) -> bool:
-    return hasattr(data, "to_delayed") and hasattr(data, "columns")
+    return dependencies.is_dask_dataframe(data)
 
 
 def column_names(data: Any) -> list[str]:
     if isinstance(data, Mapping):
         return [str(name) for name in data]
-    eager_polars = _library(data) == "polars" and hasattr(data, "get_column")
-    if not (isinstance(data, pd.DataFrame) or is_dask(data) or eager_polars):
-        remedy = "Call .collect() on it first." if _library(data) == "polars" else ""
-        raise DataError(
-            "data must be a pandas, Polars or Dask data frame, or a dict of columns, not "
-            f"{type(data).__name__}. {remedy or 'Read a file with pandas, and pass it second.'}"
-        )
-    return [str(name) for name in data.columns]
+    if isinstance(data, pd.DataFrame) or is_dask(data) or dependencies.is_polars_dataframe(data):
+        return [str(name) for name in data.columns]
+    remedy = "Call .collect() on it first." if dependencies.is_polars_lazyframe(data) else ""
+    raise DataError(
+        "data must be a pandas, Polars or Dask data frame, or a dict of columns, not "
+        f"{type(data).__name__}. {remedy or 'Read a file with pandas, and pass it second.'}"
+    )
+
+
+def snapshot(data: Any) -> Any:
+    """A copy that no later edit of `data`, or of the arrays beneath it, can reach."""
+    column_names(data)
+    if isinstance(data, Mapping):
+        return {name: deepcopy(_as_array(values)) for name, values in data.items()}
+    if dependencies.is_polars_dataframe(data):
+        return data[np.arange(len(data))]  # its clone would share NumPy's memory
+    return data.copy()
 
 
 @dataclass(frozen=True)
@@ -97,17 +105,24 @@ class Frame:
         return kind
 
 
+def _as_array(values: Any) -> Any:
+    """Whole numbers stay whole beside a gap, since as floats long IDs would merge."""
+    if isinstance(values, list | tuple) and any(value is None for value in values):
+        return np.array(values, dtype=object)
+    if not dependencies.is_polars_series(values):
+        return values
+    series = nw.from_native(values, series_only=True)
+    if series.dtype.is_integer() and series.null_count():
+        return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    if isinstance(series.dtype, nw.Enum):
+        return pd.Categorical(series.to_numpy(), list(series.dtype.categories), ordered=True)
+    is_category = series.dtype == nw.Categorical
+    return pd.Categorical(series.to_numpy()) if is_category else series.to_numpy()
+
+
 def _from_columns(columns: dict[str, Any]) -> pd.DataFrame:
-    for name, values in columns.items():
-        if _library(values) == "polars":
-            columns[name] = values.to_numpy()
-            if type(values.dtype).__name__ == "Enum":
-                levels = values.dtype.categories.to_list()
-                columns[name] = pd.Categorical(columns[name], levels, ordered=True)
-            elif type(values.dtype).__name__ == "Categorical":
-                columns[name] = pd.Categorical(columns[name])
     try:
-        return pd.DataFrame(columns, copy=False)
+        return pd.DataFrame({name: _as_array(columns[name]) for name in columns}, copy=False)
     except (ValueError, TypeError) as error:
         raise DataError(
             f"The columns do not form a table ({error}). Give each as a one-dimensional "

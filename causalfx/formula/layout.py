@@ -1,78 +1,96 @@
-"""What the core must know about the columns: their tame ranges, and the kind of outcome."""
+"""What the core must know about the columns: their ranges, with and without outliers."""
 
 from typing import Any
 
 import numpy as np
 
+from causalfx.chunks import Chunks
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.factors import Variable
 from causalfx.formula.roles import Roles
 from causalfx.formula.survey import Survey
 from causalfx.formula.terms import Columns
-from causalfx.formula.treatment import (
-    Treatment,
-)
-from causalfx.formula.value_checks import tame_limits, wild_note
+from causalfx.formula.treatment import Treatment
+from causalfx.formula.value_checks import dose_note, outlier_note, usual_range
 from causalfx.rows import Array, Layout, Rows
 
 
+def _is_bare(part: Any) -> bool:
+    return isinstance(part, Columns) and part.spec is None
+
+
 def _extremes(part: Any, column: Array, survey: Survey) -> tuple[float, float]:
-    """Over all rows for a bare column, and over the pilot for anything else."""
-    if isinstance(part, Columns) and part.spec is None:
+    """Over all rows for a bare column, and over the subsample for anything else."""
+    if _is_bare(part):
         return survey.low[part.variables[0]], survey.high[part.variables[0]]
     return column.min(), column.max()
+
+
+def _telling_outcomes(rows: Rows) -> list[Array]:
+    """The extremes, and a value that is neither 0 nor 1 if there is one."""
+    others = rows.outcome[(rows.outcome != 0) & (rows.outcome != 1)]
+    return [np.r_[rows.outcome.min(), rows.outcome.max(), others[:1]]] if len(rows) else []
+
+
+def _outcome_values(part: Any, survey: Survey, chunks: Chunks) -> Array:
+    """Enough of all the rows' outcomes to give their range, and to show whether they are 0/1."""
+    if isinstance(part, Variable):
+        return np.array([0.0, 1.0])
+    if _is_bare(part):
+        (variable,) = part.variables
+        return np.array([survey.low[variable], survey.high[variable], *survey.counts[variable]])
+    return np.concatenate(chunks.map(_telling_outcomes).total())
 
 
 def describe_layout(
     roles: Roles,
     encoder: Encoder,
     survey: Survey,
+    chunks: Chunks,
     pilot: Rows,
     treatments: tuple[Treatment, ...],
     terms: list[str],
 ) -> tuple[Layout, list[str]]:
     notes: list[str] = []
-    limits, wild = [], []
+    limits, outlying = [], []
     parts = [part for part in encoder.numeric for _ in range(getattr(part, "width", 1))]
     for part, column, term in zip(parts, pilot.numeric.T, terms):
         extremes = _extremes(part, column, survey)
-        limits.append(tame_limits(column, *extremes))
-        wild.append(limits[-1] != extremes)
-        notes += wild_note(term, extremes, limits[-1]) if getattr(part, "width", 1) == 1 else []
-    extremes = _extremes(encoder.outcome, pilot.outcome, survey)
-    notes += wild_note(roles.parsed.outcome.label, extremes, tame_limits(pilot.outcome, *extremes))
+        limits.append(usual_range(column, *extremes))
+        outlying.append(limits[-1] != extremes)
+        if getattr(part, "width", 1) == 1:
+            notes += outlier_note(term, extremes, limits[-1])
+    outcomes = _outcome_values(encoder.outcome, survey, chunks)
+    outcome_limits = float(outcomes.min()), float(outcomes.max())
+    usual = usual_range(pilot.outcome, *outcome_limits)
+    notes += outlier_note(roles.parsed.outcome.label, outcome_limits, usual)
+    dose_tails, dose_fences = [], []
     for treatment in treatments:
-        if treatment.levels and all(type(level) in (int, float) for level in treatment.levels):
+        if not treatment.levels:
+            variable = Variable(treatment.name)
+            extremes, fences = (survey.low[variable], survey.high[variable]), treatment.fences
+            usual = usual_range(treatment.observed, *extremes)
+            notes += dose_note(treatment.name, extremes, usual, fences)
+            dose_tails.append(np.sort(treatment.to_core(survey.tails[variable])))
+            dose_fences.append(_core_range(treatment, fences))
+        elif all(type(level) in (int, float) for level in treatment.levels):
             ends = min(treatment.levels), max(treatment.levels)
-            notes += wild_note(treatment.name, ends, tame_limits(np.array(treatment.levels), *ends))
-    dose_limits, wild_doses = [], []
-    for treatment in (each for each in treatments if not each.levels):
-        tame = (treatment.low, treatment.high)
-        variable = Variable(treatment.name)
-        note = wild_note(treatment.name, (survey.low[variable], survey.high[variable]), tame)
-        notes += note
-        wild_doses.append(bool(note))
-        scaled = treatment.to_core(np.r_[np.clip(treatment.observed, *tame), tame])
-        dose_limits.append((scaled.min(), scaled.max()))
+            usual = usual_range(np.array(treatment.levels), *ends)
+            notes += outlier_note(treatment.name, ends, usual)
     layout = Layout(
         arms=len(treatments[0].levels) if treatments else 0,
-        outcome_kind=_outcome_kind(encoder.outcome, pilot.outcome, extremes, survey),
+        binary=bool(np.isin(outcomes, (0, 1)).all()),
+        outcome_limits=outcome_limits,
         factor_sizes=tuple(len(encoder.levels.labels[factor]) for factor in encoder.factors),
         limits=np.reshape(limits, (-1, 2)),
-        wild=np.array(wild, dtype=bool),
-        dose_limits=np.reshape(dose_limits, (-1, 2)),
-        wild_doses=tuple(wild_doses),
+        wild=np.array(outlying, dtype=bool),
+        dose_tails=np.transpose(dose_tails),
+        dose_fences=np.reshape(dose_fences, (-1, 2)),
         clustered=roles.cluster is not None,
     )
     return layout, notes
 
 
-def _outcome_kind(part: Any, outcome: Array, extremes: tuple[float, float], survey: Survey) -> str:
-    bare = isinstance(part, Columns) and part.spec is None
-    if np.any(outcome % 1) or (bare and part.variables[0] in survey.fractional):
-        return "continuous"
-    if extremes == (0, 1):
-        return "binary"
-    # Scores on a scale, and counts that stay far from zero, need no logarithm.
-    skewed = np.mean((outcome - outcome.mean()) ** 3) > 0.5 * outcome.std() ** 3
-    return "count" if extremes[0] == 0 and skewed else "continuous"
+def _core_range(treatment: Treatment, ends: tuple[float, float]) -> tuple[float, float]:
+    scaled = treatment.to_core(np.r_[np.clip(treatment.observed, *ends), ends])
+    return scaled.min(), scaled.max()

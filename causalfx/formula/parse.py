@@ -144,7 +144,7 @@ def _expand(
         elif word == ".":
             word, size = f"({_balanced_sum([placeholder(f) for f in dotted])})", len(dotted)
         elif word == "in":
-            word = "%in%"
+            word = ":"  # as in R, where formulaic would add the outer term too
         elif word == "(":
             sizes.append(0)
         elif word == ")" and len(sizes) > 1:

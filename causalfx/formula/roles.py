@@ -8,6 +8,7 @@ from typing import Any
 from causalfx.errors import DataError, FormulaError, listing
 from causalfx.formula.factors import Factor, Variable, column_factor, no_such_column
 from causalfx.formula.parse import EXAMPLE, Parsed, Term, parse, term_label
+from causalfx.formula.treatment import LEAST_ARM_ROWS
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Request:
     splits: bool = False  # whether subgroups are wanted
     treated: bool = True  # whether the formula must have a treatment, or must not
     as_written: bool = False  # whether terms with the treatment in them will be fitted
+    least_arm_rows: int = LEAST_ARM_ROWS
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The caller's data as a result remembers it, to answer row by row or by another column."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -25,13 +25,6 @@ class Source:
     data: Any
     frame: Frame
     encoder: Encoder
-
-    @staticmethod
-    def of(data: Any, frame: Frame, encoder: Encoder) -> "Source":
-        """A shallow copy, so that sorting or filtering the original later changes nothing here."""
-        if isinstance(data, pd.DataFrame):
-            data = data.copy(deep=False)
-        return Source(dict(data) if isinstance(data, Mapping) else data, frame, encoder)
 
     @cached_property
     def kept(self) -> Array:
@@ -67,9 +60,7 @@ class Source:
                 f"{series.name} is missing in {np.sum(codes < 0):,} of the fitted rows. Give those "
                 "rows a label of their own, for instance with fillna."
             )
-        check_spellings(
-            str(series.name), [v for v in labels if isinstance(v, str)], ignore_case=True
-        )
+        check_spellings(str(series.name), [v for v in labels if isinstance(v, str)])
         declared = (
             series.dtype.categories.tolist() if getattr(series.dtype, "ordered", False) else None
         )

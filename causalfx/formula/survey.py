@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from causalfx.errors import DataError
 from causalfx.formula.factors import Variable
 from causalfx.formula.frames import as_codes, as_numbers
-from causalfx.rows import Array
+from causalfx.rows import Array, tails
 
 MOST_LEVELS = 2000
 FEW_VALUES = 5  # a treatment with no more values than this is taken as levels
@@ -81,19 +82,26 @@ class Survey:
     dropped: Counter
     low: dict[Variable, float]
     high: dict[Variable, float]
-    fractional: set[Variable]
+    weight: float  # in total
+    orders: dict[str, list[list[Any]]]  # of the categories, in each partition
+    tails: dict[Variable, Array]  # of each watched number
     nonzero: Counter  # rows of each watched number
     counts: dict[Variable, Counter]  # of labels, and of the watched numbers while they are few
 
     @staticmethod
     def of(reader: Reader, watched: set[Variable], unlimited: Any, table: pd.DataFrame) -> "Survey":
         values, kept, dropped = reader.read(table)
-        survey = Survey(len(table), int(kept.sum()), dropped, {}, {}, set(), Counter(), {})
+        weight = kept.sum() if reader.weights is None else values[reader.weights].sum()
+        survey = Survey(len(table), int(kept.sum()), dropped, {}, {}, weight, {}, {}, Counter(), {})
         for variable, column in values.items() if survey.kept else ():
             if isinstance(column, Coded):
                 if variable != unlimited:  # a few levels past the limit are enough to refuse it
                     column = column[column.codes <= 2 * MOST_LEVELS]
                 survey.counts[variable] = column.counts()
+                if reader.kinds[variable.column] in ("category", "ordered"):
+                    survey.orders[variable.column] = [
+                        table[variable.column].cat.categories.tolist()
+                    ]
                 continue
             survey.low[variable], survey.high[variable] = column.min(), column.max()
             if np.isinf([survey.low[variable], survey.high[variable]]).any():
@@ -103,9 +111,8 @@ class Survey:
                     "df.replace([np.inf, -np.inf], np.nan)."
                 )
             if variable in watched:
+                survey.tails[variable] = tails(column)
                 survey.nonzero[variable] = int(np.count_nonzero(column))
-                if np.any(column != np.floor(column)):
-                    survey.fractional.add(variable)
                 many = len(np.unique(column[:200])) > FEW_VALUES
                 distinct, counts = np.unique(column[:200] if many else column, return_counts=True)
                 survey.counts[variable] = Counter(
@@ -116,10 +123,14 @@ class Survey:
     @staticmethod
     def merge(parts: list["Survey"]) -> "Survey":
         rows, kept = sum(part.rows for part in parts), sum(part.kept for part in parts)
-        whole = Survey(rows, kept, Counter(), {}, {}, set(), Counter(), {})
+        weight = sum(part.weight for part in parts)
+        whole = Survey(rows, kept, Counter(), {}, {}, weight, {}, {}, Counter(), {})
         for part in parts:
             whole.dropped.update(part.dropped)
-            whole.fractional.update(part.fractional)
+            for column, orders in part.orders.items():
+                whole.orders.setdefault(column, []).extend(orders)
+            for variable, ends in part.tails.items():
+                whole.tails[variable] = tails(np.r_[whole.tails.get(variable, []), ends])
             whole.nonzero.update(part.nonzero)
             for variable in part.low:
                 whole.low[variable] = min(part.low[variable], whole.low.get(variable, np.inf))
@@ -127,6 +138,20 @@ class Survey:
             for variable, counts in part.counts.items():
                 whole.counts.setdefault(variable, Counter()).update(counts)
         return whole
+
+    def declared_order(self, variable: Variable) -> list[Any]:
+        """Dask may not know a column's categories, but each partition knows some of them."""
+        sorter: TopologicalSorter = TopologicalSorter()
+        for order in self.orders[variable.column]:
+            for place, label in enumerate(order):
+                sorter.add(label, *order[max(place - 1, 0) : place])
+        try:
+            return list(sorter.static_order())
+        except CycleError:
+            raise DataError(
+                f"The partitions order the categories of {variable.column} in different ways. "
+                "Give them one order, with .cat.set_categories()."
+            ) from None
 
     @cached_property
     def reasons(self) -> str:

@@ -11,7 +11,8 @@ from formulaic.parser.types import Factor as FormulaicFactor
 from formulaic.parser.types import Term as FormulaicTerm
 
 from causalfx.errors import DataError, FormulaError
-from causalfx.formula.factors import FUNCTIONS, Variable, alias
+from causalfx.formula.factors import Variable, alias
+from causalfx.formula.functions import FUNCTIONS
 from causalfx.formula.parse import Term, term_label
 from causalfx.rows import Array
 
@@ -39,7 +40,7 @@ class Columns:
         product = FormulaicTerm([FormulaicFactor(f.code, eval_method="python") for f in term])
         # Every level keeps its dummy, so that no label is special.
         blank = ModelSpec(
-            SimpleFormula([product]), ensure_full_rank=False, na_action="raise", output="numpy"
+            SimpleFormula([product]), ensure_full_rank=False, na_action="ignore", output="numpy"
         )
         matrix = Columns(label, variables, blank)._materialise(values)
         learnt = Columns(label, variables, matrix.model_spec, matrix.shape[1])
@@ -51,11 +52,10 @@ class Columns:
             return values[self.variables[0]][:, None]
         if not len(values[self.variables[0]]):
             return np.empty((0, self.width))
+        evaluated = self._materialise(values)
         try:
-            matrix = np.asarray(self._materialise(values), dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            if isinstance(error, DataError | FormulaError):
-                raise
+            matrix = np.asarray(evaluated, dtype=np.float64)
+        except (TypeError, ValueError):
             raise FormulaError(f"{self.label} gives text. Wrap it in C().") from None
         if not np.isfinite(matrix).all():
             raise self._undefined()
@@ -70,18 +70,17 @@ class Columns:
 
     def _materialise(self, values: Values) -> Any:
         assert self.spec is not None
-        table = pd.DataFrame({alias(v): values[v] for v in self.variables}, copy=False)
+        # A copy, since a formula is code and could write to its columns.
+        table = pd.DataFrame({alias(v): values[v] for v in self.variables}, copy=True)
         try:
             with np.errstate(all="ignore"):
                 return self.spec.get_model_matrix(table, context=FUNCTIONS)
         except Exception as error:  # a formula can run any code
             cause = str(error.__cause__ or error).strip().splitlines()[0]
-            if "contains null values" in cause:
-                raise self._undefined() from None
             for variable in self.variables:
                 cause = cause.replace(alias(variable), variable.column)
             for state in self.spec.transform_state.values():
-                if "bound" in cause and "lower_bound" in state:
+                if "lower_bound" in state and self.width > 1:  # a spline that has been learnt
                     raise DataError(
                         f"{self.label} is defined from {state['lower_bound']:.6g} to "
                         f"{state['upper_bound']:.6g} only. Use values in that range."

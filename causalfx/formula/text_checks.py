@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 
+import pandas as pd
+
 from causalfx.errors import DataError, listing
 from causalfx.formula.survey import MOST_LEVELS
 
@@ -30,33 +32,31 @@ def check_labels(column: str, counts: Counter, rows: int, declared: bool) -> Non
         )
     if marks and not declared:
         raise DataError(
-            f"{column} contains {_show(marks)}, which may mean missing. If so, write "
-            f"df[{column!r}] = df[{column!r}].replace({marks!r}, None). If it is a real level, "
-            f"write df[{column!r}] = df[{column!r}].astype('category')."
+            f"{column} contains {_show(marks)}, which may mean missing. If so, replace it with "
+            "None. If it is a real level, store the column as a category."
         )
-    check_spellings(column, labels, ignore_case=True)
+    check_spellings(column, labels)
 
 
 def check_no_blanks(column: str, counts: Counter) -> None:
     """Stata stores missing text as an empty string, which would become one large group."""
     if blanks := [label for label in counts if str(label).strip() in ("", ".")]:
         raise DataError(
-            f"{column} contains {_show(blanks)}, which may mean missing. Write df[{column!r}] = "
-            f"df[{column!r}].replace({blanks!r}, None), or give those rows a label."
+            f"{column} contains {_show(blanks)}, which may mean missing. Replace it with None, or "
+            "give those rows a label."
         )
 
 
-def check_spellings(column: str, labels: list[str], ignore_case: bool) -> None:
+def check_spellings(column: str, labels: list[str], *, identifiers: bool = False) -> None:
+    """`identifiers` may differ by as little as a capital or a full stop."""
     spellings = defaultdict(list)
     for label in labels:
-        plain = " ".join(unicodedata.normalize("NFKC", label).split()).rstrip(".")
-        spellings[plain.casefold() if ignore_case else plain].append(label)
+        plain = " ".join(unicodedata.normalize("NFKC", label).split())
+        spellings[plain if identifiers else plain.casefold().rstrip(".")].append(label)
     if clashes := [same for same in spellings.values() if len(same) > 1]:
-        merges = {label: same[0] for same in clashes[:10] for label in same[1:]}
         raise DataError(
-            f"{column} spells one label in several ways: {_show(clashes[0])}. Merge them with\n\n"
-            f"    df[{column!r}] = df[{column!r}].astype(object).replace({merges!a})\n\n"
-            "or rename them if they really differ."
+            f"{column} spells one label in several ways: {_show(clashes[0])}. Merge them with "
+            "pandas' replace(), or rename them if they really differ."
         )
 
 
@@ -72,33 +72,16 @@ def _check_not_numbers(column: str, counts: Counter, marks: list[str]) -> None:
         found = [label for label, text in texts.items() if pattern.fullmatch(text)]
         return found if sum(counts[label] for label in found) > 0.7 * total else []
 
-    name = f"df[{column!r}]"
     if dates := matching(_DATE):
         raise DataError(
-            f"{column} holds dates as text, such as {_show(dates[:2])}. Convert them with {name} = "
-            f"pd.to_datetime({name}), adding dayfirst=True if the day comes first, or write "
-            f"C({column}) to take each as a level."
+            f"{column} holds dates as text, such as {_show(dates[:2])}. Convert them with "
+            f"pd.to_datetime, or write C({column}) to take each as a level."
         )
-    numbers = matching(_NUMBER) or (matching(_WITH_UNIT) if len(texts) > 12 else [])
-    if not numbers:
-        return
-    recognised = set(numbers)
-    strays = marks + [label for label in texts if label not in recognised]
-    decorated = [label for label in numbers if re.search(r"[^-+\d.eE]|-$", texts[label])]
-    cleaned = name
-    if decorated:
-        spelt = [texts[label] for label in decorated]
-        decimal_comma = any(re.search(r",(\d{1,2}|\d{4,})\D*$", text) for text in spelt)
-        junk = "[^-0-9,]" if decimal_comma else "[^-0-9.]"
-        cleaned = f"{name}.astype(str)"
-        if any(re.search(r"[(−]|-$", text) for text in spelt):  # other ways to write a negative
-            cleaned += r".str.replace(r'^[(−](.*)|(.*)-$', r'-\1\2', regex=True)"
-        cleaned += f".str.replace({junk!r}, '', regex=True)"
-        cleaned += ".str.replace(',', '.')" * decimal_comma
-    caution = " Check that this reads commas as you mean them." * bool(decorated)
-    examples = _show(strays[:2] + (decorated or numbers))
-    raise DataError(
-        f"{column} holds numbers stored as text, such as {examples}. Convert it with\n\n"
-        f"    {name} = pd.to_numeric({cleaned}, errors='coerce')\n\n"
-        f"which marks the rest as missing.{caution} If the values are codes, write C({column})."
-    )
+    if matching(_NUMBER) or (len(texts) > 12 and matching(_WITH_UNIT)):
+        cells = pd.Series([*marks, *texts], dtype=object)
+        unreadable = cells[pd.to_numeric(cells, errors="coerce").isna()].tolist()
+        raise DataError(
+            f"{column} holds numbers stored as text, such as {_show(unreadable or list(texts))}. "
+            "Correct any cell that is not a plain number, and convert the column with "
+            f"pd.to_numeric. If the values are codes, write C({column})."
+        )

@@ -32,22 +32,24 @@ def ordered_levels(counts: Counter, declared: list[Any] | None) -> list[Any]:
     return [int(label) for label in levels] if whole else levels
 
 
-def control_first(factor: Factor, levels: list[Any], counts: Counter) -> list[Any]:
-    """The arms, with the reference level moved to the front."""
-    name = factor.columns[0]
-    if len(levels) > MOST_ARMS:
+def check_arms(name: str, counts: Counter, least: int) -> None:
+    if len(counts) > MOST_ARMS:
         raise DataError(
-            f"The treatment {name} has {len(levels):,} levels, and the limit is {MOST_ARMS}. If it "
+            f"The treatment {name} has {len(counts):,} levels, and the limit is {MOST_ARMS}. If it "
             "is a dose, store it as numbers and drop any C(). If not, merge levels."
         )
-    if thin := [
-        f"{level!r} ({counts[level]})" for level in levels if counts[level] < LEAST_ARM_ROWS
-    ]:
+    levels = ordered_levels(counts, None)
+    if thin := [f"{level!r} ({counts[level]})" for level in levels if counts[level] < least]:
         raise DataError(
-            f"Each level of {name} needs at least {LEAST_ARM_ROWS} complete rows, but these have "
+            f"Each level of {name} needs at least {least} complete rows, but these have "
             f"fewer: {listing(thin)}. Merge them with another level or leave them out. If "
             "one is a code for missing, replace it with NaN."
         )
+
+
+def control_first(factor: Factor, levels: list[Any]) -> list[Any]:
+    """The arms, with the reference level moved to the front."""
+    name = factor.columns[0]
     if factor.control is None:
         named = [level for level in levels if str(level).strip().casefold() in UNTREATED]
         control = named[0] if len(named) == 1 else levels[0]
@@ -72,6 +74,10 @@ class Treatment:
     low: float = np.nan
     high: float = np.nan
     transform: Columns | None = None
+
+    @property
+    def fences(self) -> tuple[float, float]:
+        return self.low, self.high
 
     def among(self, rows: Array) -> "Treatment":
         """The same treatment in some of the pilot's rows."""

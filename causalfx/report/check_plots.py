@@ -78,7 +78,7 @@ def sensitivity(
             *100 * np.array(place), style.MARKERS[i % 6], color=style.COLOURS[0], clip_on=False
         )
         entries.append((mark, f"As strong as {label}"))
-    style.label_axes(ax, *(f"Confounder's partial R² with {name} (%)" for name in names))
+    style.label_axes(ax, *(f"Confounder's share of {name} (%)" for name in names))
     style.legend(ax, entries)
     ax.get_legend().set(frame_on=True, loc="upper right")
     return ax

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,17 @@ from causalfx.rows import Array
 
 @dataclass(frozen=True)
 class Series:
-    """A curve to draw. With `jumps`, its first point stands apart from the rest."""
+    """A curve to draw. It is broken before each point in `breaks`."""
 
     label: str
     doses: Any
     estimate: Array
-    interval: tuple[Array, Array]
-    band: tuple[Array, Array] | None = None
-    jumps: bool = False
+    interval: Array  # its lower ends, and its upper ends
+    band: Array | None = None
+    breaks: tuple[int, ...] = ()
+
+    def pieces(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise([0, *self.breaks, len(self.doses)])]
 
 
 def _point(ax: Any, x: Any, series: Series, which: slice, number: int) -> Any:
@@ -40,26 +44,24 @@ def curves(
     """`names` label the two axes and the legend. `thin` marks the doses with poor overlap."""
     ax, entries = style.axes(ax), []
     for number, each in enumerate(series):
-        look, rest = style.look(number), slice(each.jumps, None)
+        look = style.look(number)
         shade = {"color": look["color"], "linewidth": 0}
-        (line,) = ax.plot(each.doses[rest], each.estimate[rest], **look)
-        inner = ax.fill_between(
-            each.doses[rest],
-            *(e[rest] for e in each.interval),
-            alpha=0.25 / len(series) ** 0.5,
-            **shade,
-        )
+        # A missing value makes matplotlib lift the pen.
+        doses = np.insert(each.doses, list(each.breaks), np.nan)
+        (line,) = ax.plot(doses, np.insert(each.estimate, list(each.breaks), np.nan), **look)
+        interval = np.insert(each.interval, list(each.breaks), np.nan, axis=1)
+        inner = ax.fill_between(doses, *interval, alpha=0.25 / len(series) ** 0.5, **shade)
         entries.append((line, each.label))
         if each.band is not None:
-            outer = ax.fill_between(
-                each.doses[rest], *(e[rest] for e in each.band), alpha=0.12, **shade
-            )
+            band = np.insert(each.band, list(each.breaks), np.nan, axis=1)
+            outer = ax.fill_between(doses, *band, alpha=0.12, **shade)
             entries += [
                 (inner, f"{100 * level:g}% interval"),
                 (outer, f"{100 * level:g}% band for the whole curve"),
             ]
-        if each.jumps:
-            _point(ax, each.doses[:1], each, slice(1), number)
+        for piece in each.pieces():
+            if len(each.doses[piece]) == 1:
+                _point(ax, each.doses[piece], each, piece, number)
     foot, doses = ax.get_xaxis_transform(), np.concatenate([each.doses for each in series])
     if thin is not None and thin.any():
         hatch = {
@@ -79,8 +81,8 @@ def curves(
             edges, np.r_[heights, 0], step="post", transform=foot, color="0.7", linewidth=0
         )
         entries.append((bars, "Observed doses"))
-        lowest = min(np.min((each.band or each.interval)[0]) for each in series)
-        highest = max(np.max((each.band or each.interval)[1]) for each in series)
+        drawn = np.hstack([each.interval if each.band is None else each.band for each in series])
+        lowest, highest = drawn.min(), drawn.max()
         span = (highest - lowest) or 1.0
         ax.set_ylim(lowest - 0.17 * span, highest + 0.05 * span)
     style.label_axes(ax, *names[:2])

@@ -2,13 +2,14 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from causalfx.core.families import Family
 from causalfx.core.inference import Estimates
 from causalfx.errors import CausalfxWarning, listing
 from causalfx.formula.design import Description
@@ -19,6 +20,7 @@ from causalfx.rows import Array
 # The names of the tables' own columns.
 RESERVED = {"estimate", "std_error", "conf_low", "conf_high", "p_value", "versus", "scale", "n"}
 RESERVED |= {"note", "mean", "rows", "effective_rows", "unsupported", "who", "before", "after"}
+RESERVED |= {"slope_in", "covariate", "r_squared", "penalty_shift", "pseudo_outcome"}
 POPULATIONS = {
     "all": "everyone",
     "overlap": "those who could have gone either way",
@@ -58,9 +60,9 @@ def warn(message: str) -> None:
     warnings.warn(message, CausalfxWarning, stacklevel=depth)
 
 
-def key_name(name: str) -> str:
+def key_name(name: str, taken: Collection[str] = ()) -> str:
     """The user's name for a column, unless a table needs that name for itself."""
-    return f"{name}_value" if name in RESERVED else name
+    return f"{name}_value" if name in RESERVED or name in taken else name
 
 
 def estimates_table(
@@ -70,13 +72,18 @@ def estimates_table(
     uniform: bool = False,
     p_values: bool = True,
     back: tuple[Callable[[Array], Array], Callable[[Array], Array]] | None = None,
+    bounds: tuple[float, float] = (-np.inf, np.inf),
 ) -> pd.DataFrame:
-    """`back` maps from the scale of the estimates to the user's, and gives its derivative there."""
+    """`back` maps from the scale of the estimates to the user's, and gives its derivative there.
+
+    Nothing is reported beyond `bounds`, which the quantity cannot pass.
+    """
     value, error = estimates.value, estimates.std_error
     low, high = estimates.interval(level, uniform)
     if back is not None:
         value, low, high = map(back[0], (value, low, high))
         error = error * back[1](value)
+    value, low, high = np.clip([value, low, high], *bounds)
     columns = {"estimate": value, "std_error": error, "conf_low": low, "conf_high": high}
     return pd.DataFrame(keys | columns | ({"p_value": estimates.p_values()} if p_values else {}))
 
@@ -127,6 +134,10 @@ def population_words(about: Description, target: str) -> str:
         if target == "treated"
         else POPULATIONS[target]
     )
+
+
+def family_words(family: Family) -> str:
+    return f"{family.name}, with the {family.link_name} link"
 
 
 def rows_words(about: Description) -> str:

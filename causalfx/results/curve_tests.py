@@ -19,6 +19,7 @@ def shared_doses(fits: Sequence[Fitted], doses: Array) -> Array:
         for fit in fits:
             low, high = np.quantile(fit.doses.observed, [0.01, 0.99], axis=0, method="nearest")
             doses = doses[np.all((doses >= low) & (doses <= high), axis=1)]
+            doses = doses[~fit.doses.unsupported(doses).any(1)]
     if len(np.unique(doses, axis=0)) < 2:
         raise DataError(
             "The levels of by= share no range of doses, so their curves cannot be compared."

@@ -1,6 +1,7 @@
 """A dose-response result's summary and plot."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ PLOT_DOSES = 150
 
 
 def mean_words(about: Description, fit: Fitted) -> str:
-    binary = fit.problem.sample.layout.outcome_kind == "binary"
+    binary = fit.problem.sample.layout.binary
     return f"{'Probability of' if binary else 'Average'} {common.outcome_words(about)}"
 
 
@@ -46,8 +47,21 @@ def summarise(
     if first.doses.atom is not None and not curve.raw_doses:
         floor = f"{first.doses.first.name} = {first.doses.atom:g}"
         remarks.append(f"Many rows have {floor}, so the curve may jump there.")
+    for each, ranges in zip(
+        about.treatments, () if first.doses.first.levels else first.doses.ranges
+    ):
+        for (_, start), (end, _) in pairwise(ranges):
+            gap = f"{each.name} between {start:.4g} and {end:.4g}"
+            remarks.append(f"No row has {gap}, so nothing is shown there.")
     head = [("Rows", common.rows_words(about), ""), ("Method", method, "")]
     head += [("", remark, "") for remark in remarks]
+    head.append(
+        (
+            "Family",
+            common.family_words(first.problem.link if first.doses.first.levels else curve.link),
+            "",
+        )
+    )
 
     def keys(source: pd.DataFrame) -> dict[str, Any]:
         names = source.columns[: len(about.treatments) + bool(by)]
@@ -74,16 +88,18 @@ def series(fit: Fitted, label: str, level: float, band: bool = False) -> curve_p
     grid, link = fit.doses.grid(PLOT_DOSES), fit.curve.link
     scores, treatment = fit.scores(grid), fit.doses.first
 
-    def limits(uniform: bool) -> Any:
-        return tuple(map(link.mean, scores.interval(level, uniform)))
+    def mean(predictor: Any) -> Any:
+        return np.clip(link.mean(np.asarray(predictor)), *link.bounds())
 
-    doses = (
-        [numbers.label(v) for v in treatment.show(grid[:, 0])] if treatment.levels else grid[:, 0]
-    )
-    jumps = fit.doses.atom is not None
-    return curve_plots.Series(
-        label, doses, link.mean(scores.value), limits(False), limits(True) if band else None, jumps
-    )
+    doses: Any = grid[:, 0]
+    if treatment.levels:
+        doses, segment = [numbers.label(v) for v in treatment.show(doses)], np.zeros(len(doses))
+    else:
+        segment = np.where(doses == fit.doses.atom, -1, fit.doses.segments(doses))
+    interval = mean(scores.interval(level))
+    whole = mean(scores.interval(level, uniform=True)) if band else None
+    breaks = tuple((np.flatnonzero(np.diff(segment)) + 1).tolist())
+    return curve_plots.Series(label, doses, mean(scores.value), interval, whole, breaks)
 
 
 def plot(ax: Any, about: Description, fits: Sequence[Fitted], level: float) -> Any:
@@ -95,13 +111,13 @@ def plot(ax: Any, about: Description, fits: Sequence[Fitted], level: float) -> A
             "plot that table."
         )
     if len(names) == 2:
-        grid = first.doses.grid(40**2)
+        grid = first.doses.mesh(40)
         means = first.means(grid)
         return curve_plots.surface(
             ax,
             grid,
-            means.value,
-            means.std_error,
+            np.where(first.doses.unsupported(grid).any(1), np.nan, means.value),
+            np.where(first.doses.unsupported(grid).any(1), np.nan, means.std_error),
             first.doses.observed,
             [*names, mean_words(about, first)],
         )

@@ -89,7 +89,10 @@ class Diagnostics(Reported):
             )
         if about.encoder.by is None:
             return parts[0]
-        name, levels = key_name(about.encoder.by.column), [fit.level for fit in fits]
+        name, levels = (
+            key_name(about.encoder.by.column, parts[0].overlap.columns),
+            [fit.level for fit in fits],
+        )
         tables = [
             pd.concat([getattr(part, table) for part in parts], keys=levels, names=[name])
             .reset_index(0)
@@ -110,7 +113,15 @@ class Diagnostics(Reported):
         if treatment.levels:
             values, overlap = np.arange(2.0), arm_overlap(sample, count, scorer)
         else:
-            doses = Doses(about.treatments, sample.pilot.weight, sample.pilot.unit, None, False)
+            doses = Doses(
+                about.treatments,
+                sample.pilot.weight,
+                sample.pilot.unit,
+                None,
+                False,
+                "",
+                (problem.basis.doses[0].gaps,),
+            )
             values = doses.grid(9, rounded=True)[:, 0]
             overlap = dose_overlap(sample, count, problem.density, treatment.to_core(values))
         table = _overlap_table(about, {key_name(treatment.name): treatment.show(values)}, overlap)

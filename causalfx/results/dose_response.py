@@ -1,6 +1,6 @@
 """The result of dose_response()."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from numbers import Real
 from typing import Any
 
@@ -95,8 +95,7 @@ class DoseResponse(Reported):
         True
         """
         keys, scores = self._across(lambda fit: self._at(fit, at), Fitted.scores)
-        link = self._fits[0].curve.link
-        return estimates_table(keys, scores, level, uniform, False, (link.mean, link.slope))
+        return self._means_table(keys, scores, level, uniform)
 
     def slope(self, *, at: Any = None, level: float = 0.95, uniform: bool = False) -> pd.DataFrame:
         """The change in the mean outcome for each unit of the dose.
@@ -161,9 +160,15 @@ class DoseResponse(Reported):
         [[1.0, 0.0, 'difference']]
         """
         check_option("scale", scale, ["difference", "ratio", "odds_ratio"])
-        if scale == "odds_ratio" and self._fits[0].problem.sample.layout.outcome_kind != "binary":
+        if scale == "odds_ratio" and self._fits[0].curve.link.bounds() != (0, 1):
             raise CausalfxError(
                 "An odds ratio needs a 0/1 outcome. Use scale='ratio' or 'difference'."
+            )
+        if scale != "difference" and self._about.logged:
+            raise CausalfxError(
+                f"{self._about.outcome} is a logarithm, and a ratio of logarithms means nothing. "
+                "Exponentiate the difference for a ratio of geometric means, or fit the outcome "
+                "itself for a ratio of means."
             )
         first = self._fits[0].doses
         asked, reference = first.read(at), first.read(versus)
@@ -181,8 +186,10 @@ class DoseResponse(Reported):
         keys |= {
             "versus" if len(references) == 1 else f"versus_{n}": v for n, v in references.items()
         }
-        back = None if scale == "difference" else (_bounded_exp, np.abs)
-        return estimates_table(keys | {"scale": scale}, contrasts, level, back=back)
+        keys["scale"] = scale
+        if scale != "difference":
+            return estimates_table(keys, contrasts, level, back=(_bounded_exp, np.abs))
+        return estimates_table(keys, contrasts, level, bounds=self._fits[0].curve.link.bounds(1))
 
     def differences(
         self, *, at: Any = None, versus: Any = None, level: float = 0.95, uniform: bool = False
@@ -212,7 +219,9 @@ class DoseResponse(Reported):
             lambda fit: doses[:0] if fit is base else doses if at is None else fit.doses.read(at),
             lambda fit, own: (fit.means(doses) - base.means(doses))[: len(own)],
         )
-        return estimates_table(keys | {"versus": base.level}, gaps, level, uniform)
+        return estimates_table(
+            keys | {"versus": base.level}, gaps, level, uniform, bounds=base.curve.link.bounds(1)
+        )
 
     def optimum(self, *, goal: str = "max", level: float = 0.95) -> pd.DataFrame:
         """The best supported dose, and the range of doses that no other is clearly better than.
@@ -233,7 +242,9 @@ class DoseResponse(Reported):
             for row in optimum_rows(fit, 1 if goal == "max" else -1, level)
         ]
         names = [treatment.name for treatment in self._about.treatments]
-        keys = {"treatment": names * len(self._fits)} | self._by_key([len(names)] * len(self._fits))
+        keys = {"treatment": names * len(self._fits)} | self._by_key(
+            [len(names)] * len(self._fits), ["treatment"]
+        )
         return pd.concat([pd.DataFrame(keys), pd.DataFrame(rows)], axis=1)
 
     def threshold(self, value: float, *, level: float = 0.95) -> pd.DataFrame:
@@ -320,8 +331,7 @@ class DoseResponse(Reported):
         What would the average of y be if everyone received the same dose?
         """
         keys, scores = self._across(lambda fit: self._at(fit, at, 7), Fitted.scores)
-        link = self._fits[0].curve.link
-        table = estimates_table(keys, scores, level, False, False, (link.mean, link.slope))
+        table = self._means_table(keys, scores, level, uniform=False)
         effects = None
         if levels := self._about.treatments[0].levels:
             effects = self.contrast(levels[1:], versus=levels[0], level=level)
@@ -342,6 +352,15 @@ class DoseResponse(Reported):
         check_level(level)
         return curve_views.plot(ax, self._about, self._fits, level)
 
+    def _means_table(
+        self, keys: dict[str, Any], predictors: Estimates, level: float, uniform: bool
+    ) -> pd.DataFrame:
+        family = self._fits[0].curve.link
+        back = family.mean, family.variance
+        return estimates_table(
+            keys, predictors, level, uniform, p_values=False, back=back, bounds=family.bounds()
+        )
+
     def _at(self, fit: Fitted, at: Any, count: int = DEFAULT_DOSES) -> Array:
         return (
             fit.doses.grid(count, rounded=count < DEFAULT_DOSES)
@@ -358,10 +377,10 @@ class DoseResponse(Reported):
         estimates = Estimates.stack([estimate(fit, own) for fit, own in zip(self._fits, doses)])
         return keys | self._by_key([len(own) for own in doses]), estimates
 
-    def _by_key(self, sizes: list[int]) -> dict[str, Any]:
+    def _by_key(self, sizes: list[int], taken: Collection[str] = ()) -> dict[str, Any]:
         by = self._about.encoder.by
         levels = [fit.level for fit, size in zip(self._fits, sizes) for _ in range(size)]
-        return {key_name(by.column): levels} if by else {}
+        return {key_name(by.column, taken): levels} if by else {}
 
     def _need_smooth(self, question: str) -> None:
         if (first := self._about.treatments[0]).levels:

@@ -45,7 +45,7 @@ def optimum_rows(fit: Fitted, sign: int, level: float) -> list[dict[str, Any]]:
             ends
         )
         # The true peak may lie between the points of the grid.
-        step = np.diff(np.unique(doses))[-1]
+        step = np.median(np.diff(np.unique(doses)))
         rows.append(
             {
                 "estimate": doses[best],
@@ -71,6 +71,11 @@ def threshold_row(fit: Fitted, value: float, level: float) -> dict[str, Any]:
         threshold_set(doses, low, high),
     )
     notes = []
+    if (jumped := fit.doses.unsupported(found[:, None])[:, 0]).any():
+        notes.append("passed somewhere within a gap in the doses")
+        after = np.searchsorted(doses, found[jumped])
+        found[jumped] = doses[after]
+        pieces = sorted([*pieces, *zip(doses[after - 1], doses[after])])
     if not len(found):
         notes.append(f"not reached between {doses[0]:.4g} and {doses[-1]:.4g}")
     elif len(found) > 1:
@@ -79,7 +84,7 @@ def threshold_row(fit: Fitted, value: float, level: float) -> dict[str, Any]:
         notes.append(f"the data allow {_ranges(pieces)}")
     if pieces and (pieces[0][0] == doses[0] or pieces[-1][1] == doses[-1]):
         notes.append("the set may go on past the supported doses")
-    ends = (pieces[0][0], pieces[-1][1]) if pieces else (np.nan, np.nan)
+    ends = (np.min(pieces), np.max(pieces)) if pieces else (np.nan, np.nan)
     reach = 2 * float(np.max(scores.critical(level)))
     return {
         "estimate": found[0] if len(found) else np.nan,

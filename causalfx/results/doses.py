@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from causalfx.core.gaps import Gaps
 from causalfx.errors import DataError, listing
 from causalfx.formula.treatment import Treatment
 from causalfx.rows import Array
 
 TAIL = 0.025  # of the observed doses, left out of the default range at each end
+LEAST_ROWS = 5  # between two gaps, for a curve to be reported there
 NODES = 256  # at which an average over the observed doses is taken
 
 
@@ -26,6 +28,17 @@ def round_values(low: float, high: float, most: int) -> Array:
     return np.array([round(value, 1 - exponent) + 0.0 for value in (multiples * step).tolist()])
 
 
+def _spaced(seen: Array, low: float, high: float, count: int, *, rounded: bool) -> Array:
+    if not rounded:
+        return np.linspace(low, high, count)
+    # A dose that takes few values, such as a count, is shown at those.
+    inside = np.unique(seen[(seen >= low) & (seen <= high)])
+    if len(inside) <= count:
+        return inside
+    values = round_values(low, high, count)
+    return values if np.any(seen % 1) else values.round()
+
+
 @dataclass(frozen=True)
 class Doses:
     """Matrices of doses have a column for each treatment, in the user's units."""
@@ -36,6 +49,8 @@ class Doses:
     atom: float | None  # the lowest dose, if the curve may jump there
     raw: bool  # whether the curve takes the user's units
     context: str = ""  # which level of `by` this is, for errors
+    gaps: tuple[Gaps, ...] = ()  # of each dose, on the core's scale
+    domain: tuple[float, float] = (-np.inf, np.inf)  # likewise, where the method gives a curve
 
     @property
     def first(self) -> Treatment:
@@ -65,7 +80,36 @@ class Doses:
             raise DataError(f"{self.context}{error}") from None
         if len({len(column) for column in values} - {1}) > 1:
             raise DataError("Give the same number of values for each dose, or one value.")
-        return np.column_stack(np.broadcast_arrays(*values))
+        doses = np.column_stack(np.broadcast_arrays(*values))
+        for treatment, asked, lacking in zip(self.treatments, doses.T, self.unsupported(doses).T):
+            if lacking.any() and not self.raw:  # a formula as written says what lies between
+                raise DataError(self.context + self._no_estimate(treatment, asked[lacking][0]))
+        return doses
+
+    def unsupported(self, doses: Array) -> Array:
+        """For each entry, whether it lies in a gap, among too few rows, or beyond the method."""
+        lacking = np.zeros(doses.shape, bool)
+        for column, gaps in enumerate(self.gaps):
+            treatment = self.treatments[column]
+            asked = treatment.to_core(doses[:, column])
+            lacking[:, column] = (asked < self.domain[0]) | (asked > self.domain[1])
+            if len(gaps):
+                few = gaps.sizes < LEAST_ROWS
+                lacking[:, column] |= gaps.inside(asked).any(1) | few[gaps.segment(asked)]
+        return lacking
+
+    def _no_estimate(self, treatment: Treatment, dose: float) -> str:
+        start, (low, high) = f"There is no estimate at {treatment.name} = {dose:g}", self.domain
+        if not low <= treatment.to_core(np.array([dose]))[0] <= high:
+            return f"{start}, since sampling= runs from {low:g} to {high:g} only. Widen it."
+        return (
+            f"{start}, which lies in a wide gap between the observed doses, or among fewer than "
+            f"{LEAST_ROWS} rows beyond one. Ask for doses that rows received."
+        )
+
+    def segments(self, doses: Array) -> Array:
+        """Which stretch between gaps each of the first treatment's `doses` belongs to."""
+        return self.gaps[0].segment(self.first.to_core(doses))
 
     def to_curve(self, doses: Array) -> Array:
         return doses if self.raw else self.to_core(doses)
@@ -84,32 +128,43 @@ class Doses:
         return np.column_stack(columns).astype(float)
 
     @cached_property
-    def ranges(self) -> Array:
-        """For each treatment, where the smooth part of the curve is well supported."""
-        columns = [self.observed[self.smooth_rows, 0], *self.observed.T[1:]]
-        inner = np.array([np.quantile(c, [TAIL, 1 - TAIL], method="nearest") for c in columns])
-        return np.array(
-            [(c.min(), c.max()) if a == b else (a, b) for c, (a, b) in zip(columns, inner)]
-        )
+    def smooth_rows(self) -> Array:
+        """The rows on a smooth part of the curve: not at a jump, and not at an outlying dose."""
+        recorded = np.column_stack([treatment.observed for treatment in self.treatments])
+        outlying = np.any((recorded != self.observed) | self.unsupported(self.observed), axis=1)
+        return ~outlying & (self.observed[:, 0] > (-np.inf if self.atom is None else self.atom))
+
+    def stretches(self, column: int) -> list[tuple[float, float]]:
+        """The well-supported ranges of one dose, of which there is one unless it has gaps."""
+        doses = self.observed[self.smooth_rows, column]
+        low, high = np.quantile(doses, [TAIL, 1 - TAIL], method="nearest")
+        inner = doses if low == high else doses[(doses >= low) & (doses <= high)]
+        segment = self.gaps[column].segment(self.treatments[column].to_core(inner))
+        parts = (inner[segment == number] for number in np.unique(segment))
+        return sorted((part.min(), part.max()) for part in parts)
 
     @cached_property
-    def smooth_rows(self) -> Array:
-        return self.observed[:, 0] > (-np.inf if self.atom is None else self.atom)
+    def ranges(self) -> list[list[tuple[float, float]]]:
+        return [self.stretches(column) for column in range(len(self.treatments))]
 
     def grid(self, count: int, rounded: bool = False) -> Array:
-        """About `count` doses across the supported range, after any at which the curve jumps."""
+        """About `count` doses across the supported ranges, after any at which the curve jumps."""
         if self.first.levels:
             return np.arange(len(self.first.levels), dtype=float)[:, None]
         side = max(round(count ** (1 / len(self.treatments))), 3)
-        spaced = round_values if rounded else np.linspace
-        sides = [spaced(low, high, side) for low, high in self.ranges]
-        if rounded:  # a dose that takes few values, such as a count, is shown at those
-            seen = [np.unique(column) for column in self.observed.T]
-            inside = [v[(v >= low) & (v <= high)] for v, (low, high) in zip(seen, self.ranges)]
-            whole = [np.unique(s.round()) if not np.any(v % 1) else s for v, s in zip(seen, sides)]
-            sides = [v if len(v) <= side else s for v, s in zip(inside, whole)]
+        sides = []
+        for seen, ranges in zip(self.observed.T, self.ranges):
+            widths = np.diff(ranges)[:, 0]
+            counts = np.maximum(np.round(side * widths / (widths.sum() or 1)), 3).astype(int)
+            parts = [_spaced(seen, *ends, n, rounded=rounded) for ends, n in zip(ranges, counts)]
+            sides.append(np.unique(np.concatenate(parts)))
         if self.atom is not None and len(sides) == 1:
             sides[0] = np.r_[self.atom, sides[0][sides[0] > self.atom]]
+        return np.array(list(product(*sides)))
+
+    def mesh(self, side: int) -> Array:
+        """A square grid over several doses, gaps and all."""
+        sides = [np.linspace(np.min(ranges), np.max(ranges), side) for ranges in self.ranges]
         return np.array(list(product(*sides)))
 
     @cached_property
@@ -117,10 +172,11 @@ class Doses:
         """Doses spread as the data are, for tests."""
         if self.first.levels:
             return self.grid(0)
+        observed = self.observed[~self.unsupported(self.observed).any(1)]
         if len(self.treatments) > 1:
-            ordered = self.observed[np.lexsort(self.observed.T)]
+            ordered = observed[np.lexsort(observed.T)]
             return ordered[np.linspace(0, len(ordered) - 1, 300).astype(int)]
-        return np.quantile(self.observed, np.linspace(0.01, 0.99, 50), axis=0, method="nearest")
+        return np.quantile(observed, np.linspace(0.01, 0.99, 50), axis=0, method="nearest")
 
     @cached_property
     def nodes(self) -> tuple[Array, Array]:
@@ -131,13 +187,16 @@ class Doses:
         )
         if doses.shape[1] > 1 or len(distinct) <= NODES:
             return distinct.reshape(len(distinct), -1), node.ravel()
-        node = node.ravel() * NODES // len(distinct)
+        node = node.ravel() * NODES // len(distinct) + NODES * self.segments(doses[:, 0])
+        node = np.unique(node, return_inverse=True)[1]
         return (np.bincount(node, weight * doses[:, 0]) / np.bincount(node, weight))[:, None], node
 
     def around(self, doses: Array, column: int) -> tuple[Array, Array, Array]:
         """Doses just below and above, on the same side of any jump, and the step between."""
         treatment, values = self.treatments[column], doses[:, column]
-        step = np.full(len(values), 1e-4 * np.ptp(self.ranges[column]))
+        step = np.full(
+            len(values), 1e-4 * (np.diff(self.ranges[column]).sum() or np.ptp(self.observed))
+        )
         if treatment.transform is not None:
             step = np.where(values == 0, step, np.minimum(step, 1e-4 * np.abs(values)))
         below, above = doses.copy(), doses.copy()

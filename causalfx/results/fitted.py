@@ -1,12 +1,12 @@
 """One curve of a result, with what is needed to question it in the user's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from causalfx.core.curves.curve import Curve, Family
+from causalfx.core.curves.curve import Curve, CurveSet
 from causalfx.core.inference import Estimates
 from causalfx.core.problem import Problem
 from causalfx.core.sandwich import sum_by
@@ -17,7 +17,7 @@ from causalfx.rows import Array
 
 @dataclass(frozen=True)
 class Fitted:
-    family: Family
+    curves_: CurveSet
     number: int
     level: Any  # of `by`, or None
     doses: Doses
@@ -28,7 +28,7 @@ class Fitted:
     def each(
         about: Description, pilot_levels: Array, problems: list[Problem], curves: list[Curve]
     ) -> list["Fitted"]:
-        family, by, fits = Family.of(curves), about.encoder.by, []
+        family, by, fits = CurveSet.of(curves), about.encoder.by, []
         for number, (problem, curve) in enumerate(zip(problems, curves)):
             level = about.encoder.levels.labels[by][number] if by else None
             treatments = about.treatments
@@ -47,6 +47,8 @@ class Fitted:
                 first.low if jumps else None,
                 curve.raw_doses,
                 context,
+                () if first.levels else tuple(each.gaps for each in problem.basis.doses),
+                curve.domain,
             )
             fits.append(
                 Fitted(family, number, level, doses, problem.on_pilot(), problem.sample.count)
@@ -55,13 +57,16 @@ class Fitted:
 
     @property
     def curve(self) -> Curve:
-        return self.family.curves[self.number]
+        return self.curves_.curves[self.number]
 
     def scores(self, doses: Array, for_test: bool = False) -> Estimates:
-        return self.family.scores(self.number, self.doses.to_curve(doses), for_test)
+        return self.curves_.scores(self.number, self.doses.to_curve(doses), for_test)
 
     def means(self, doses: Array) -> Estimates:
-        return self.scores(doses).through(self.curve.link)
+        means = self.scores(doses).through(self.curve.link)
+        if self.curve.raw_doses:  # the contrasts of a regression are those of its coefficients
+            return means
+        return replace(means, value=np.clip(means.value, *self.curve.link.bounds()))
 
     def test_means(self, doses: Array) -> Estimates:
         """Of the cautious fit, and never clipped."""
@@ -71,7 +76,7 @@ class Fitted:
     def slopes(self, doses: Array, column: int, for_average: bool = False) -> Estimates:
         below, above, step = self.doses.around(doses, column)
         below, above = self.doses.to_curve(below), self.doses.to_curve(above)
-        return self.family.slopes(self.number, below, above, step, for_average)
+        return self.curves_.slopes(self.number, below, above, step, for_average)
 
     @cached_property
     def average_slopes(self) -> Estimates:

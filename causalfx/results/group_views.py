@@ -90,7 +90,8 @@ def summarise(
 ) -> Summary:
     title, noun, _ = _words(about)
     method = [("" if i else "Method", line, "") for i, line in enumerate(_method(about, partition))]
-    parts: list[Any] = [Notes([("Rows", common.rows_words(about), ""), *method])]
+    family = ("Family", common.family_words(partition.scorer.link), "")
+    parts: list[Any] = [Notes([("Rows", common.rows_words(about), ""), *method, family])]
     counts, names, table = [partition.counts.sum(0)], ["All"], overall
     if partition.tree.cut is None:
         parts += common.paragraphs("Result", [_nothing_found(about, partition, noun.lower())])

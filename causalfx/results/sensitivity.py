@@ -1,13 +1,15 @@
 """How strong an unmeasured confounder must be to explain an estimate away."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from causalfx.core.inference import Estimates
+from causalfx.core.overlap import standardised_covariates
 from causalfx.core.scores import Scorer, tame_dose
 from causalfx.core.sensitivity import bias_factor, robustness_value, yardsticks
 from causalfx.errors import CausalfxError
@@ -21,6 +23,21 @@ from causalfx.rows import Array, Rows, Sample
 SHOWN_YARDSTICKS = 5
 
 
+@dataclass(frozen=True)
+class Estimand:
+    """The arms that an estimate compares, and the pilot's rows that it is for."""
+
+    scorer: Scorer | None = None
+    arms: tuple[int, int] = (1, 0)
+    inside: Any = field(default_factory=lambda: slice(None))
+
+    def weight_square(self, rows: Rows, chances: Array) -> float:
+        assert self.scorer is not None
+        tilt, _, weights = self.scorer.tilted(chances, rows.arm == len(chances) - 1)
+        squares = np.sum((chances * weights**2)[list(self.arms)], axis=0)
+        return float(rows.weight @ squares / (rows.weight @ tilt) ** 2)
+
+
 @dataclass(frozen=True, repr=False)
 class Sensitivity(Reported):
     """Sensitivity to an unmeasured confounder.
@@ -28,9 +45,10 @@ class Sensitivity(Reported):
     Attributes
     ----------
     table : DataFrame
-        For each estimate, `robustness_value`: the share of the unexplained variation in both the
-        treatment and the outcome that a confounder must explain to bring it to zero; and
-        `robustness_value_interval`: the same to bring its interval to zero.
+        For each estimate, `robustness_value`: the two equal shares that a confounder needs to
+        bring it to zero; and `robustness_value_interval`: the same to bring its interval to zero.
+        One share is of the outcome's unexplained variation. The other is of a dose's, or for arms
+        it is of the mean square of the inverse propensity weights.
     yardsticks : DataFrame
         The shares of a confounder as strong as each covariate, and the first estimate if there
         were one.
@@ -56,6 +74,7 @@ class Sensitivity(Reported):
         estimates: Estimates,
         scale: Array,
         level: float,
+        first: "Estimand",
     ) -> "Sensitivity":
         value, error = estimates.value, estimates.std_error
         margin = np.abs(value) - estimates.critical(level) * error
@@ -66,7 +85,10 @@ class Sensitivity(Reported):
             "robustness_value": robustness_value(np.abs(value), scale),
             "robustness_value_interval": robustness_value(margin, scale),
         }
-        shares = yardsticks(sample, list(about.covariate_terms))
+        covariates = standardised_covariates(sample).T[first.inside]
+        rows, terms = sample.pilot[first.inside], list(about.covariate_terms)
+        weight_square = partial(first.weight_square, rows) if sample.layout.arms else None
+        shares = yardsticks(rows, covariates, terms, weight_square)
         treatment, outcome = np.reshape(list(shares.values()), (-1, 2)).T
         adjusted = value[0] - np.sign(value[0]) * scale[0] * bias_factor(treatment, outcome)
         marks = {
@@ -83,11 +105,19 @@ class Sensitivity(Reported):
         row, places = self.table.iloc[0], numbers.decimals(self.table["std_error"])
         interval = row.robustness_value_interval
         size = numbers.number(row.estimate, places)
-        names = f"{self._about.treatments[0].name} and {self._about.outcome}"
+        treatment, outcome = self._about.treatments[0], self._about.outcome
+        shares = (
+            f"the variation in both {treatment.name} and {outcome} that the covariates leave "
+            "unexplained"
+        )
+        if treatment.levels:
+            shares = (
+                f"both the unexplained variation in {outcome} and the mean square of the inverse "
+                f"propensity weights for {treatment.name}"
+            )
         return (
             f"To explain away {row.quantity} ({size}), an unmeasured confounder would have to "
-            f"account for {numbers.percent(row.robustness_value)} of the variation in both {names} "
-            "that the covariates leave unexplained"
+            f"account for {numbers.percent(row.robustness_value)} of {shares}"
         ) + (
             f", and for {numbers.percent(interval)} to make it not significant."
             if interval
@@ -112,7 +142,8 @@ class Sensitivity(Reported):
                     SHOWN_YARDSTICKS
                 ).itertuples(index=False)
             ]
-            headers = ["If as strong as", "Of the treatment", "Of the outcome", "Estimate at worst"]
+            first = "Of the weights" if self._about.treatments[0].levels else "Of the treatment"
+            headers = ["If as strong as", first, "Of the outcome", "Estimate at worst"]
             parts.append(Table(headers, rows, 1))
         return Summary("How strong would an unmeasured confounder have to be?", parts)
 
@@ -124,7 +155,11 @@ class Sensitivity(Reported):
         shares = np.linspace(0, min(reach, 0.99), 101)
         bias = self._scale * bias_factor(shares, shares[:, None])
         adjusted = first.estimate - np.sign(first.estimate) * bias
-        names = self._about.treatments[0].name, self._about.outcome
+        treatment = self._about.treatments[0]
+        unexplained = "the unexplained variation in {}".format
+        weights = f"the mean square weight for {treatment.name}"
+        first_axis = weights if treatment.levels else unexplained(treatment.name)
+        names = first_axis, unexplained(self._about.outcome)
         return check_plots.sensitivity(
             ax, shares, adjusted, dict(zip(marks.covariate, np.minimum(places, 0.99))), names
         )
@@ -156,7 +191,7 @@ def curve_sensitivity(
         versus = treatment.levels[0] if versus is None else versus
     if (at is None) != (versus is None):
         raise CausalfxError("Give both doses, as in sensitivity(10, versus=0), or neither.")
-    names, parts, scales = [], [], []
+    names, parts, scales, estimands = [], [], [], []
     for fit in fits:
         where = f" where {about.encoder.by.column} is {fit.level}" if about.encoder.by else ""
         if at is None:
@@ -181,13 +216,20 @@ def curve_sensitivity(
             )
             if treatment.levels:
                 arms = int(dose[0]), int(base[0, 0])
+                estimands.append(Estimand(fit.problem.scorer, arms))
                 scales.append(score_scale(fit.problem.scorer, fit.problem.sample.pilot, arms))
             else:
                 scales.append(
                     _slope_scale(fit) * np.ptp(fit.doses.to_core(np.vstack([dose, base])))
                 )
     return Sensitivity.of(
-        about, fits[0].problem.sample, names, Estimates.stack(parts), np.array(scales), level
+        about,
+        fits[0].problem.sample,
+        names,
+        Estimates.stack(parts),
+        np.array(scales),
+        level,
+        (estimands or [Estimand()])[0],
     )
 
 

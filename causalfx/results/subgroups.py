@@ -23,7 +23,7 @@ from causalfx.results.common import (
 )
 from causalfx.results.diagnostics import Diagnostics
 from causalfx.results.rules import Rules
-from causalfx.results.sensitivity import Sensitivity, score_scale
+from causalfx.results.sensitivity import Estimand, Sensitivity, score_scale
 from causalfx.results.stability import recurrences
 
 
@@ -115,6 +115,7 @@ class Subgroups(Reported):
             groups[second] - groups[first],
             level,
             uniform,
+            bounds=self._bounds(1),
         )
 
     def assign(self, data: Any = None) -> pd.Series:
@@ -145,7 +146,7 @@ class Subgroups(Reported):
         """
         return self._per_row(data, partial(per_row.effects_of, self._partition.predictor))[
             "estimate"
-        ]
+        ].clip(*self._bounds())
 
     def predict_interval(self, data: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """Conformal intervals for individual effects: `estimate`, `low` and `high`.
@@ -181,7 +182,7 @@ class Subgroups(Reported):
                     f"For {short:,} rows one arm is so unlikely that no finite interval is "
                     "guaranteed. Theirs use the largest held-out error, and may cover less often."
                 )
-        return table[["estimate", "low", "high"]]
+        return table[["estimate", "low", "high"]].clip(*self._outcome_bounds())
 
     def effects(self, by: Any, *, level: float = 0.95, uniform: bool = False) -> pd.DataFrame:
         """Effects in groups named in advance, on all their rows.
@@ -220,7 +221,9 @@ class Subgroups(Reported):
         names = [str(rank) for rank in range(1, min(k, self.nobs) + 1)]
         groups, counts = self._partition.means_by(self._partition.benefit_label(len(names)), names)
         keys = {"subgroup": [*names, f"{k} - 1"], "n": [*counts, counts[0] + counts[-1]]}
-        return estimates_table(keys, Estimates.stack([groups, groups[-1:] - groups[:1]]), level)
+        bounds = np.transpose([self._bounds()] * len(names) + [self._bounds(1)])
+        estimates = Estimates.stack([groups, groups[-1:] - groups[:1]])
+        return estimates_table(keys, estimates, level, bounds=tuple(bounds))
 
     def scores(self) -> pd.DataFrame:
         """Each row's score, from which every interval can be recomputed.
@@ -357,8 +360,10 @@ class Subgroups(Reported):
             score_scale(partition.scorer, rows[group == g - 1] if g else rows) for g in chosen
         ]
         estimates = Estimates.stack([partition.overall, partition.groups])[chosen]
+        inside = partition.tree.assign(partition.problem.sample.pilot) == chosen[0] - 1
+        first = Estimand(partition.scorer, inside=inside | (chosen[0] == 0))
         return Sensitivity.of(
-            self._about, partition.problem.sample, names, estimates, np.array(scales), level
+            self._about, partition.problem.sample, names, estimates, np.array(scales), level, first
         )
 
     def summary(self, *, level: float = 0.95) -> Summary:
@@ -399,8 +404,27 @@ class Subgroups(Reported):
         self, keys: dict[str, Any], estimates: Estimates, level: float, uniform: bool = False
     ) -> pd.DataFrame:
         return estimates_table(
-            keys, estimates, level, uniform, p_values=bool(self._about.treatments)
+            keys,
+            estimates,
+            level,
+            uniform,
+            p_values=bool(self._about.treatments),
+            bounds=self._bounds(),
         )
+
+    def _bounds(self, differences: int = 0) -> tuple[float, float]:
+        """Of a group's estimate, or of a difference between two. A slope has none."""
+        treatments = self._about.treatments
+        if treatments and not treatments[0].levels:
+            return -np.inf, np.inf
+        return self._partition.problem.link.bounds(differences + len(treatments))
+
+    def _outcome_bounds(self) -> tuple[float, float]:
+        """Of one row's effect or outcome. A new count may well be the largest yet."""
+        family = self._partition.problem.link
+        if family.bounds() == (0, 1):
+            return self._bounds()
+        return (-np.inf if self._about.treatments else family.low), np.inf
 
     def _per_row(
         self,

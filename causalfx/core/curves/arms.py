@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalfx.core.curves.curve import Curve
-from causalfx.core.links import Clipped
 from causalfx.core.means import MeanSums
 from causalfx.core.outside import learner_name
 from causalfx.core.problem import Problem
@@ -51,4 +50,4 @@ def fit(problem: Problem) -> Curve:
     label = "Cross-fitted doubly robust means (the treatment has levels, so nothing is smoothed)"
     if problem.learner is not None:
         label += f", on {learner_name(problem.learner)}"
-    return Curve(_Indicators(layout.arms), means, means, noise, Clipped(layout.outcome_kind), label)
+    return Curve(_Indicators(layout.arms), means, means, noise, problem.link.unlinked(), label)

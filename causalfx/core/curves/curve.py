@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from causalfx.core.families import Family
 from causalfx.core.inference import Estimates, matrix_root
-from causalfx.core.links import Link
 from causalfx.core.sandwich import Noise
 from causalfx.rows import Array
 
@@ -38,12 +38,13 @@ class Curve:
     coef: Array
     cautious: Array
     noise: Noise
-    link: Link
+    link: Family
     label: str
     bias: Array | float = 0.0
     leak: Array | float = 0.0  # the part of the bias that is there even if the curve is flat
     notes: tuple[str, ...] = ()
     trace: Trace | None = None
+    domain: tuple[float, float] = (-np.inf, np.inf)  # the doses that the method has estimated
     adjusted: bool = True
     borrowed: bool = False  # whether the cautious fit is another method's
     raw_doses: bool = False  # whether `basis` takes the user's units, and not the core's
@@ -79,14 +80,14 @@ class Curve:
 class _Prefixed:
     mean: Callable[[Array], Array]
     basis: Callable[[Array], Array]
-    link: Link
+    link: Family
 
     def __call__(self, doses: Array) -> Array:
-        return np.c_[self.link.score(self.mean(doses)), self.basis(doses)]
+        return np.c_[self.link.link(self.mean(doses)), self.basis(doses)]
 
 
 @dataclass(frozen=True)
-class Family:
+class CurveSet:
     """One curve for each level of `by`, with their errors in one space so that they compare."""
 
     curves: tuple[Curve, ...]
@@ -94,7 +95,7 @@ class Family:
     null_roots: list[Array] = field(repr=False)
 
     @staticmethod
-    def of(curves: Sequence[Curve]) -> "Family":
+    def of(curves: Sequence[Curve]) -> "CurveSet":
         noise = np.block([[_covariance(a.noise, b.noise) for b in curves] for a in curves])
         edges = np.cumsum([len(curve.coef) for curve in curves])[:-1]
 
@@ -104,7 +105,7 @@ class Family:
 
         gaps = linalg.block_diag(*(curve.gap[:, None] for curve in curves))
         light = tuple(replace(c, noise=replace(c.noise, by_cluster=None)) for c in curves)
-        return Family(
+        return CurveSet(
             light, np.split(np.c_[root("bias"), gaps], edges), np.split(root("leak"), edges)
         )
 
@@ -128,8 +129,8 @@ class Family:
         low, high = curve.basis(below), curve.basis(above)
         middle, change = (low + high) / 2, (high - low) / step[:, None]
         rise, mean = change @ coef, curve.link.mean(middle @ coef)
-        stretch = curve.link.slope(mean)
-        gradient = change + (curve.link.curvature(mean) * rise)[:, None] * middle
+        stretch = curve.link.variance(mean)
+        gradient = change + (curve.link.variance_slope(mean) * rise)[:, None] * middle
         return Estimates(stretch * rise, stretch[:, None] * gradient @ root, curve.noise.df)
 
 

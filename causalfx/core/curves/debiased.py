@@ -8,8 +8,8 @@ import numpy as np
 from causalfx.core.curves import two_stage
 from causalfx.core.curves.curve import Curve
 from causalfx.core.dose_basis import CurveBasis, coefficients, projection
+from causalfx.core.families import Family
 from causalfx.core.inference import shortfall
-from causalfx.core.links import Clipped, Identity
 from causalfx.core.outside import learner_name
 from causalfx.core.problem import Problem
 from causalfx.rows import Array, Rows
@@ -46,7 +46,7 @@ class FirstStage:
         mean = np.concatenate([coef @ problem.basis(batch.dose) for batch in self.rows.batches()])
         second = problem.derived(self.rows, mean + correction, adjust)
         curve = two_stage.fit(second, selection, known_spread=self.departures_of)
-        return replace(curve, link=Clipped(problem.sample.layout.outcome_kind))
+        return replace(curve, link=problem.link.unlinked())
 
 
 def cross_fitted(problem: Problem) -> str:
@@ -70,7 +70,7 @@ def with_extrapolation(problem: Problem, curve: Curve) -> Curve:
     There the outcome model's error remains, so the curve is at least as uncertain as the
     built-in model's, and by its gap from that.
     """
-    model = two_stage.fit(problem, selection=None, link=Identity())
+    model = two_stage.fit(problem, selection=None, link=Family())
     extra = shortfall(*(each.noise.covariance + each.bias for each in (curve, model)))
     gap = model.cautious - curve.cautious
     return replace(curve, bias=curve.bias + extra + np.outer(gap, gap), leak=curve.leak + extra)

@@ -11,7 +11,6 @@ from causalfx.core.curves.debiased import (
     with_extrapolation,
 )
 from causalfx.core.dose_basis import coefficients
-from causalfx.core.links import Clipped
 from causalfx.core.problem import Problem
 from causalfx.core.sandwich import noise_of
 from causalfx.rows import Array
@@ -55,7 +54,7 @@ def fit(problem: Problem) -> Curve:
         coefficients(first.project, first.mean + own.sum(1)),
         coefficients(first.project, first.mean + corrected.sum(1)),
         noise_of(influence, rows, problem.sample.layout.clustered),
-        Clipped(problem.sample.layout.outcome_kind),
+        problem.link.unlinked(),
         f"Double machine learning, {cross_fitted(problem)}, bandwidth {bandwidth:.2f} SD",
         notes=notes,
     )

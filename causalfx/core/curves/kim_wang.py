@@ -9,11 +9,11 @@ import numpy as np
 from causalfx.core import solvers
 from causalfx.core.curves import two_stage
 from causalfx.core.curves.curve import Curve, Trace
-from causalfx.core.features import Lines
+from causalfx.core.families import Family
 from causalfx.core.kernels import Kernel, ProductKernel, median_distance
 from causalfx.core.learner import fold_of
-from causalfx.core.links import Clipped, Identity
 from causalfx.core.problem import Problem
+from causalfx.core.regression import as_written
 from causalfx.rows import Array, Rows
 
 AUTO_EXACT_ROWS = 3000
@@ -38,22 +38,15 @@ class _FirstStage:
     @staticmethod
     def of(problem: Problem, settings: Any, rows: Rows) -> "_FirstStage":
         layout = problem.sample.layout
-        lines = Lines.fit(rows, layout)
-        dummies = lines(rows)[len(lines.families) - sum(layout.factor_sizes) :].T / 2
-        numeric, dose = (
-            np.clip(rows.numeric, *layout.limits.T),
-            np.clip(rows.dose, *layout.dose_limits.T),
-        )
+        covariates, dose = as_written(rows, layout), rows.dose
         origin, unit = 0.0, 1.0
         if settings.standardise:
             origin, unit = dose.mean(), dose.std()
-            numeric = (numeric - lines.centre) / lines.scale
-        points = np.c_[
-            numeric,
-            dummies,
-            np.zeros((len(rows), int(not len(lines.families)))),
-            (dose - origin) / unit,
-        ]
+            spread = np.where(np.ptp(rows.numeric, axis=0) > 0, rows.numeric.std(0), 1)
+            covariates[:, : len(spread)] = (rows.numeric - rows.numeric.mean(0)) / spread
+        if not covariates.size:
+            covariates = np.zeros((len(rows), 1))
+        points = np.c_[covariates, (dose - origin) / unit]
 
         def kernel(length: float | None, columns: slice) -> Kernel:
             return Kernel(settings.kernel, length or median_distance(points[:, columns]))
@@ -130,6 +123,8 @@ class _Mean:
 
 def _draw(choice: Any, observed: Array, count: int, rng: np.random.Generator) -> Array:
     """Doses from a named distribution, a range (low, high), or the user's own list."""
+    if isinstance(choice, str) and choice == "range":
+        return rng.uniform(observed.min(), observed.max(), count)
     if isinstance(choice, str):
         places = (np.arange(count) + 0.5) / count
         low, high = np.quantile(observed, [0.005, 0.995])
@@ -151,7 +146,7 @@ def fit(problem: Problem, settings: Any) -> Curve:
         solvers.check_exact_fits(sample.count)
     rows, rng = sample.gather(), np.random.default_rng(sample.seed)
     first = _FirstStage.of(problem, settings, rows)
-    penalty, observed = first.penalty(), np.clip(rows.dose[:, 0], *sample.layout.dose_limits[0])
+    penalty, observed = first.penalty(), np.clip(rows.dose[:, 0], *sample.layout.dose_fences[0])
     count = settings.doses or min(len(rows) // 2, MOST_SAMPLED)
     sampled = _draw(settings.sampling, observed, count, rng)
     reference = _draw(
@@ -193,12 +188,25 @@ def fit(problem: Problem, settings: Any) -> Curve:
         "chosen": np.arange(risks.size) == np.argmin(risks),
     }
     # The paper has no intervals. These reach from its estimate to the default's cautious fit.
-    curve = two_stage.fit(problem, selection=None, link=Identity()).recentred(
+    curve = two_stage.fit(problem, selection=None, link=Family()).recentred(
         _Mean(smoothers[best].kernel, sampled, coef, first.offset),
         "Kim and Wang's two-stage kernel ridge, with intervals that reach a cautious fit",
     )
     trace = Trace(sampled[:, None], pseudo + first.offset, candidates)
-    return replace(curve, link=Clipped(sample.layout.outcome_kind), trace=trace)
+    chosen_by_user = not isinstance(settings.sampling, str)
+    domain = (min(settings.sampling), max(settings.sampling)) if chosen_by_user else curve.domain
+    notes = _misfit_notes(curve, observed, rows.outcome.std())
+    return replace(curve, link=problem.link.unlinked(), trace=trace, domain=domain, notes=notes)
+
+
+def _misfit_notes(curve: Curve, observed: Array, spread: float) -> tuple[str, ...]:
+    """A kernel whose lengths do not suit the data's units shrinks the whole curve to nothing."""
+    gap = curve.basis(np.quantile(observed, [0.25, 0.5, 0.75])[:, None]) @ curve.gap
+    note = (
+        "This estimate is far from the default method's, as happens when the kernel's lengths do "
+        "not suit the data's units. Use KimWang(), which standardises them."
+    )
+    return (note,) if np.abs(gap).mean() > spread / 2 else ()
 
 
 def penalty_path(problem: Problem, settings: Any, doses: Array) -> Array:

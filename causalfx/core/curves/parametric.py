@@ -1,15 +1,21 @@
-"""The textbook baselines that fit the formula as written, on statsmodels."""
+"""The textbook baselines that fit the formula as written."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from causalfx.core.curves.curve import Curve
-from causalfx.core.features import Lines
-from causalfx.core.links import Clipped, Identity, Link, Logit
+from causalfx.core.families import Family, Poisson
 from causalfx.core.problem import Problem
+from causalfx.core.regression import (
+    as_written,
+    glm,
+    least_squares,
+    multinomial_logit,
+    whitener,
+    with_constant,
+)
 from causalfx.core.sandwich import Scores, effective_units
 from causalfx.errors import DataError
 from causalfx.rows import Array, Rows
@@ -17,50 +23,12 @@ from causalfx.rows import Array, Rows
 SPREAD_RANK = 6  # directions in which rows' predictions depart from the curve
 CELLS = 2_000_000  # predictions that are held at once
 EXTREME_WEIGHT = 20
-
-
-def orthonormal(columns: Array) -> Array:
-    """A matrix that maps `columns` to uncorrelated ones of unit size, less any redundant."""
-    size = np.maximum(np.sqrt(np.mean(columns**2, axis=0)), 1e-300)
-    scaled = columns / size
-    values, vectors = np.linalg.eigh(scaled.T @ scaled / len(scaled))
-    kept = values > 1e-11 * values.max(initial=0)
-    return vectors[:, kept] / np.sqrt(values[kept]) / size[:, None]
-
-
-def with_constant(columns: Array) -> Array:
-    """A full-rank design that spans `columns` and a constant."""
-    centred = columns - columns.mean(0)
-    design = np.c_[np.ones(len(columns)), centred @ orthonormal(centred)]
-    if design.shape[1] > len(design) - 5:
-        raise DataError(
-            f"This method fits every one of {columns.shape[1]:,} columns freely, which "
-            f"{len(design):,} rows cannot support. Use fewer covariates, or method='two_stage'."
-        )
-    return design
+FEW_ROWS = 5
+REGRESSIONS = {"gaussian": "Least squares", "binomial": "Logistic regression"}
 
 
 def covariate_design(problem: Problem, rows: Rows) -> Array:
-    return with_constant(Lines.fit(rows, problem.sample.layout)(rows).T)
-
-
-def regress(target: Array, design: Array, weight: Array, link: Link) -> Array:
-    """Coefficients by weighted least squares, or by logistic regression."""
-    if link.linear:
-        from statsmodels.regression.linear_model import WLS
-
-        return WLS(target, design, weight, hasconst=True).fit(method="qr").params
-    from statsmodels.genmod.families import Binomial
-    from statsmodels.genmod.generalized_linear_model import GLM
-
-    with warnings.catch_warnings(action="ignore"):
-        fit = GLM(target, design, Binomial(), var_weights=weight / weight.mean()).fit()
-    if np.mean(np.abs(fit.fittedvalues - target) < 1e-6) > 0.5:
-        raise DataError(
-            "The logistic regression predicts most rows perfectly, so its coefficients are "
-            "infinite. Use fewer covariates, or method='two_stage', which is penalised."
-        )
-    return fit.params
+    return with_constant(as_written(rows, problem.sample.layout))
 
 
 @dataclass(frozen=True)
@@ -72,7 +40,7 @@ class _Standardised:
     centre: Array
     mixing: Array  # from the centred dose terms to the rest of the design
     coef: Array
-    link: Link
+    link: Family
     share: Array
     directions: Array
 
@@ -87,13 +55,13 @@ class _Standardised:
 
     def _columns(self, doses: Array) -> Array:
         terms, means = self.means(doses)
-        mean, slope = means @ self.share, self.link.slope(means) * self.share
+        mean, slope = means @ self.share, self.link.variance(means) * self.share
         on_terms = np.sum(
             terms * (slope if terms.shape[1] > 1 else slope.sum(1)[:, None])[..., None], 1
         )
         departures = (means - mean[:, None]) @ self.directions
         gradient = np.c_[slope @ self.fixed, on_terms, departures]
-        return np.c_[self.link.score(mean), gradient / self.link.slope(mean)[:, None]]
+        return np.c_[self.link.link(mean), gradient / self.link.variance(mean)[:, None]]
 
 
 def _identified(terms: Array, fixed: Array, changes: Array) -> Array:
@@ -120,13 +88,15 @@ def _fit(
 ) -> Curve:
     """Regress the outcome on `fixed` and the dose's terms, and average over the rows."""
     layout, written = problem.sample.layout, problem.written.take(rows.position)
-    link = Logit() if layout.outcome_kind == "binary" else Identity()
+    link = problem.link
+    if isinstance(link, Poisson):  # the textbook's exponential, which never turns into a line
+        link = replace(link, knee=1e6 * link.knee)
     terms = written.observed()
     centre = terms.mean(0)
     mixing = _identified(terms - centre, fixed, written.at(written.probes()) - terms)
     design = np.c_[fixed, (terms - centre) @ mixing]
     offset = rows.outcome.mean() if link.linear else 0.0
-    coef = regress(rows.outcome - offset, design, weight, link)
+    coef = glm(rows.outcome - offset, design, weight, link)
     coef[0] += offset
     share = rows.weight / rows.weight.sum()
     shape = _Standardised(
@@ -137,8 +107,8 @@ def _fit(
     shape = replace(shape, directions=spread[:SPREAD_RANK].T)
 
     fitted = link.mean(design @ coef)
-    slope = np.maximum(link.slope(fitted), 1e-10)
-    whitened = orthonormal(design * np.sqrt(weight * slope * len(rows))[:, None])
+    slope = link.variance(fitted)
+    whitened = whitener(design * np.sqrt(weight * slope * len(rows))[:, None])
     extra = len(shape.directions.T)
     scores = Scores.of(
         rows.unit if layout.clustered else None,
@@ -150,16 +120,17 @@ def _fit(
         np.pad(shape.directions.T * share, ((1 + len(coef), 0), (0, 0))),
     )
     noise = scores.noise(max(effective_units(rows.weight) - len(coef), 2))
+    notes: tuple[str, ...] = ()
+    if layout.arms and (fewest := np.bincount(rows.arm).min()) < FEW_ROWS:
+        noise = replace(noise, df=fewest - 1)
+        notes = (f"An arm has only {fewest} rows, so its intervals assume normal noise.",)
     first = np.eye(len(noise.covariance))[0]
-    shown = Clipped(layout.outcome_kind) if link.linear else link
-    return Curve(shape, first, first, noise, shown, label, raw_doses=True)
+    return Curve(shape, first, first, noise, link, label, notes=notes, raw_doses=True)
 
 
 def linear(problem: Problem) -> Curve:
     rows = problem.sample.gather()
-    model = (
-        "Logistic regression" if problem.sample.layout.outcome_kind == "binary" else "Least squares"
-    )
+    model = REGRESSIONS.get(problem.link.name, f"{problem.link.name.title()} regression")
     label = f"{model} on the formula as written, averaged over rows"
     return _fit(problem, rows, covariate_design(problem, rows), rows.weight, True, label)
 
@@ -180,17 +151,15 @@ def ipw(problem: Problem) -> Curve:
         "decide the result. Restrict the rows to where the treatments overlap, or use "
         "method='two_stage'."
     )
-    return replace(curve, notes=(note,) * bool(weights.max() > EXTREME_WEIGHT))
+    return replace(curve, notes=curve.notes + (note,) * bool(weights.max() > EXTREME_WEIGHT))
 
 
 def _log_likelihood(rows: Rows, design: Array, problem: Problem) -> Array:
-    """Of each row's own treatment: by logits for arms, and by a normal model for a dose."""
+    """Of each row's own treatment: by a multinomial logit, or by a normal model of a dose."""
     arms, weight = problem.sample.layout.arms, rows.weight / rows.weight.mean()
     if not arms:
         dose = rows.dose[:, 0] - rows.dose.mean()
-        residual = dose - design @ regress(dose, design, weight, Identity())
+        residual = dose - design @ least_squares(dose, design, weight)
         variance = weight @ residual**2 / (len(rows) - design.shape[1])
         return -(residual**2 / variance + np.log(variance)) / 2
-    fits = [regress(1.0 * (rows.arm == arm), design, weight, Logit()) for arm in range(arms)]
-    chances = Logit().mean(np.array(fits) @ design.T)
-    return np.log(chances[rows.arm, np.arange(len(rows))] / chances.sum(0))
+    return multinomial_logit(rows.arm, design, weight)[np.arange(len(rows)), rows.arm]

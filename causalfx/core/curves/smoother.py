@@ -31,7 +31,7 @@ Kernel = tuple[str, float, Array]  # a name, a prior weight, and the values at t
 
 def smoothed_columns(basis: CurveBasis) -> Array:
     """The functions that the second stage shrinks: all but the constant and the jumps."""
-    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump"]))
+    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump", "segment"]))
 
 
 def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[Kernel]:
@@ -41,8 +41,8 @@ def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[Kernel]:
     if any(len(forms) > 1 for forms in own):
         other = np.column_stack([forms[-1] for forms in own])
     else:  # effects that saturate are smooth in the logarithm
-        low, high = anchors.min(0), anchors.max(0)
-        logs = np.log((anchors - low) / (high - low) + 0.05)
+        low, high = raw.min(0), raw.max(0)
+        logs = np.log((raw - low) / (high - low) + 0.05)
         other = logs / logs.std(0) * raw.std(0)
     for scale, points in (("", raw), (", log scale", other)):
         line, distance = points @ points.T, cdist(points, points)
@@ -97,7 +97,13 @@ class Candidates:
         if len(basis.doses) > 1:
             return fixed
         curve = basis.exact(anchors)[:, own] @ np.tensordot(fixed.evidence_weights(), fixed.fits())
-        return fixed + under(_adaptive_kernel(basis.doses[0].scales(anchors[:, 0])[-1], curve))
+        places, first, back = np.unique(
+            basis.doses[0].scales(anchors[:, 0])[-1].round(4),
+            return_index=True,
+            return_inverse=True,
+        )
+        name, odds, kernel = _adaptive_kernel(places, curve[first])
+        return fixed + under((name, odds, kernel[np.ix_(back, back)]))
 
     @staticmethod
     def _under(project: Array, root: Array, observed: Array, *kernels: Kernel) -> "Candidates":

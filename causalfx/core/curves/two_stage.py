@@ -12,9 +12,9 @@ from causalfx.core.curves.caution import CautiousFit
 from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
 from causalfx.core.dose_basis import ArmBasis, CurveBasis, coefficients, projection
+from causalfx.core.families import Family
 from causalfx.core.inference import shortfall
 from causalfx.core.learner import Ridge, fit_ridge
-from causalfx.core.links import Link
 from causalfx.core.problem import Problem
 from causalfx.core.sandwich import Scores
 from causalfx.rows import Array, Rows
@@ -25,7 +25,7 @@ LEVERAGE_UNITS = 10_000  # past this many, no one unit has leverage worth its co
 def fit(
     problem: Problem,
     selection: str | None = "evidence",
-    link: Link | None = None,
+    link: Family | None = None,
     known_spread: Callable[[Rows], Array] | None = None,
 ) -> Curve:
     """With no `selection` there is no second stage.
@@ -49,7 +49,7 @@ def fit(
         _Influence(cautious.coef, average, response, whiten, sample.layout.clustered, known_spread)
     )
     mean = average.pilot_mean + departure / weight
-    estimate = coefficients(average.project, model.link.score(mean))
+    estimate = coefficients(average.project, model.link.link(mean))
     loose = estimate + cautious.to_curve @ (cautious.coef - coef)
 
     noise, (bias, leak) = scores.noise(cautious.residual_df), cautious.biases(cornered)
@@ -119,7 +119,7 @@ class _Average:
         intercept, slopes = at_anchors @ coef[: features.dose_count], features.slopes(coef)
         scores = intercept[:, None] + at_anchors[:, : len(slopes)] @ (slopes @ covariates)
         means = model.mean(scores)
-        jacobian = features.averaged(at_anchors.T, link.slope(means) * share, covariates)
+        jacobian = features.averaged(at_anchors.T, link.variance(means) * share, covariates)
         return _Average(model, at_anchors, intercept, slopes, means @ share, model.scale * jacobian)
 
     @cached_property
@@ -129,7 +129,7 @@ class _Average:
     @cached_property
     def to_coef(self) -> Array:
         """From a small change in the mean at the anchors to one in the coefficients."""
-        return self.project / np.maximum(self.model.link.slope(self.pilot_mean), 1e-12)
+        return self.project / self.model.link.variance(self.pilot_mean)
 
     def departures(self, covariates: Array, weight: Array) -> tuple[Array, Array]:
         """The rows' total departure from the pilot's mean, and each row's as coefficients."""

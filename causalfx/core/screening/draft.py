@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from causalfx.core import ridge
-from causalfx.core.dose_basis import DoseBasis, tame_weight
+from causalfx.core.dose_basis import DoseBasis
 from causalfx.core.features import Covariates, Features, Lines, Stage
 from causalfx.core.screening.single_index import Extend
 from causalfx.rows import Array, Sample
@@ -39,7 +39,7 @@ class Draft:
 
     def __init__(self, sample: Sample, doses: DoseBasis) -> None:
         self.rows = rows = sample.pilot
-        self.weight = tame_weight(doses, rows) * rows.weight.sum() / (rows.weight @ rows.weight)
+        self.weight = rows.weight * rows.weight.sum() / (rows.weight @ rows.weight)
         self.share = rows.weight / rows.weight.sum()
         self.doses, self.kinds, self.dose_values = doses, doses.kinds, doses(rows.dose)
         self.lines = Lines.fit(rows, sample.layout)

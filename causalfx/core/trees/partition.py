@@ -79,7 +79,9 @@ class Partition:
         search = Search.run(problem, settings, level_counts)
         tree, firm = search.tree, search.tree.tested_part()
         steps = None if firm.cut is None else Steps(firm.assign, len(firm.leaves()))
-        scorer = Scorer.fit(sample, problem.learner, problem.classifier, problem.target, steps)
+        scorer = Scorer.fit(
+            sample, problem.link, problem.learner, problem.classifier, problem.target, steps
+        )
         member = partial(_tree_members, tree, search.halves)
         sums, counts, scored = sample.total(
             _measure(sample, scorer, member, search.halves.searched)

@@ -63,7 +63,9 @@ class Search:
         if not (_can_fit(rows[first], arms) and _can_fit(rows[~first], arms)):
             return search
         discovery = _in_memory(sample, rows[first])
-        scorer = Scorer.fit(discovery, problem.learner, problem.classifier, problem.target)
+        scorer = Scorer.fit(
+            discovery, problem.link, problem.learner, problem.classifier, problem.target
+        )
         if not level_counts:
             return replace(search, scorer=scorer)
         grower = search._honest_tree if settings.tested else search._r2p_tree
