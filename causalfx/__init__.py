@@ -2,10 +2,10 @@
 
 from causalfx import datasets, methods
 from causalfx.api import compare, dose_response, partition, subgroups
-from causalfx.core.outside import EffectLearner
+from causalfx.core.nuisance.outside import EffectLearner
 from causalfx.errors import CausalfxError, CausalfxWarning, DataError, FormulaError
-from causalfx.results.dose_response import DoseResponse
-from causalfx.results.subgroups import Subgroups
+from causalfx.results.curve.dose_response import DoseResponse
+from causalfx.results.groups.subgroups import Subgroups
 
 __all__ = [
     "CausalfxError",

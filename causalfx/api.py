@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from causalfx import arguments
-from causalfx.chunks import one_blas_thread
-from causalfx.core.choose_family import choose_family
-from causalfx.core.problem import Problem
+from causalfx.core.model.choose_family import choose_family
+from causalfx.core.model.treatment import reporting_basis
+from causalfx.core.nuisance.nuisances import Nuisances
+from causalfx.core.nuisance.study import Study
 from causalfx.core.trees.partition import Partition
+from causalfx.data.chunks import one_blas_thread
+from causalfx.data.progress import reporting
+from causalfx.data.rows import Array, Rows, Sample, tails
 from causalfx.errors import CausalfxError
 from causalfx.formula.design import Design, build_design
 from causalfx.formula.frames import is_dask, snapshot
@@ -19,14 +23,12 @@ from causalfx.formula.source import Source
 from causalfx.formula.treatment import LEAST_ARM_ROWS
 from causalfx.formula.written import WrittenTerms
 from causalfx.methods import CURVE_METHODS, R2P, TREE_METHODS, CurveMethod, Honest
-from causalfx.progress import reporting
+from causalfx.results.checks.support import curve_notes, partition_notes
 from causalfx.results.common import warn
 from causalfx.results.comparison import Comparison
-from causalfx.results.dose_response import DoseResponse
-from causalfx.results.fitted import Fitted
-from causalfx.results.subgroups import Subgroups
-from causalfx.results.support import arm_notes, dose_notes
-from causalfx.rows import Array, Rows, Sample, tails
+from causalfx.results.curve.dose_response import DoseResponse
+from causalfx.results.curve.fitted import Fitted
+from causalfx.results.groups.subgroups import Subgroups
 
 UNTESTED = (
     "R2P's splits are untested, and were chosen on the rows that estimate them. It often finds "
@@ -69,7 +71,7 @@ def dose_response(
     learner : object, optional
         A regressor with `fit` and `predict`, in place of the built-in outcome model. It is copied.
     propensity : float, str or classifier, optional
-        For two arms: the known chance of treatment, a column of chances, or a model of it.
+        For two arms: the known chance of treatment, a column of propensities, or a model of it.
     target : {"all", "treated", "overlap"}
         Whom to average over. The last two need two arms.
     weights, cluster : str, optional
@@ -108,18 +110,13 @@ def dose_response(
         written = WrittenTerms.of(design) if chosen.as_written else None
         resolved = choose_family(family, design.sample, flexible=not chosen.as_written)
         parts = _parts(design, least)
-        problems = [Problem(part, resolved, learner, classifier, target, written) for part in parts]
-        curves = [chosen.fit(problem) for problem in problems]
-        fits = Fitted.each(about, design.sample.pilot.level, problems, curves)
-        notes = list(about.notes)
-        for fit in fits:
-            notes += [fit.doses.context + note for note in fit.curve.notes]
-            if fit.curve.adjusted and about.adjusted and about.treatments[0].levels:
-                notes += arm_notes(
-                    about, fit.problem.sample, fit.count, fit.problem.scorer, fit.doses.context
-                )
-            elif fit.curve.adjusted and about.adjusted:
-                notes += dose_notes(about, fit)
+        studies = [Study(part, resolved, learner, classifier, target, written) for part in parts]
+        nuisances = [
+            Nuisances.fit(s, reporting_basis(s.sample), flexible=chosen.flexible) for s in studies
+        ]
+        curves = [chosen.fit(*pair) for pair in zip(studies, nuisances)]
+        fits = Fitted.each(about, design.sample.subsample.level, studies, nuisances, curves)
+        notes = [*about.notes, *(note for fit in fits for note in curve_notes(about, fit))]
     for note in notes:
         warn(note)
     return DoseResponse(about, chosen, fits, notes)
@@ -143,12 +140,12 @@ def _parts(design: Design, least_arm_rows: int) -> list[Sample]:
     for number, level in enumerate(about.encoder.levels.labels[by]):
         part = sample.where(partial(_at_level, number))
         arguments.check_part(about, part, f" where {by.column} is {level!r}", least_arm_rows)
-        if not part.layout.arms:
+        if not part.schema.arms:
             doses = tails(np.vstack(part.total(_dose_range)))
             limits = np.c_[doses.min(0), doses.max(0)]
-            fences = np.clip(limits.T, *part.layout.dose_fences.T).T
-            layout = replace(part.layout, dose_tails=doses, dose_fences=fences)
-            part = replace(part, layout=layout)
+            fences = np.clip(limits.T, *part.schema.dose_fences.T).T
+            schema = replace(part.schema, dose_tails=doses, dose_fences=fences)
+            part = replace(part, schema=schema)
         parts.append(part)
     return parts
 
@@ -265,18 +262,19 @@ def _grow(
         )
         if about.treatments:
             arguments.check_part(about, sample, "")
-            if not settings.tested and not sample.layout.arms:
+            if not settings.tested and not sample.schema.arms:
                 raise CausalfxError("method='r2p' needs a treatment with two arms. Use 'honest'.")
         labels = about.encoder.levels.labels
         level_counts = tuple(len(labels.get(variable, ())) for variable in about.encoder.splitters)
+        resolved = choose_family(family, sample)
+        if family == "auto" and about.treatments and not sample.schema.arms:
+            resolved = resolved.unlinked()  # a slope is on the outcome's own scale
         found = Partition.fit(
-            Problem(sample, choose_family(family, sample), learner, classifier, target),
+            Study(sample, resolved, learner, classifier, target),
             settings,
             level_counts,
         )
-        notes = [UNTESTED] * (not settings.tested) + list(about.notes)
-        if sample.layout.arms:
-            notes += arm_notes(about, sample, sample.count, found.scorer)
+        notes = [UNTESTED] * (not settings.tested) + [*about.notes, *partition_notes(about, found)]
     for note in notes:
         warn(note)
     return Subgroups(about, Source(data, design.frame, about.encoder), found, notes)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from causalfx.core.families import FAMILIES
-from causalfx.core.outside import EffectLearner
+from causalfx.core.model.families import FAMILIES
+from causalfx.core.nuisance.outside import EffectLearner
+from causalfx.data.rows import Sample
 from causalfx.errors import CausalfxError, DataError, check_option, listing
 from causalfx.formula.design import Description
 from causalfx.formula.design_checks import check_clusters, check_enough
 from causalfx.formula.frames import is_dask
 from causalfx.formula.treatment import LEAST_ARM_ROWS
 from causalfx.methods import CURVE_METHODS, CurveMethod
-from causalfx.rows import Sample
 
 LEAST_ARM_CLUSTERS = 3
 
@@ -97,10 +97,10 @@ def check_curve_treatment(
         raise CausalfxError(
             f"method={method.name!r} takes one dose. Use {_those_with('takes_surfaces')}."
         )
-    if (propensity is not None or target != "all") and not method.scores_levels:
+    if (propensity is not None or target != "all") and not method.takes_target:
         raise CausalfxError(
             f"method={method.name!r} takes no propensity= or target=. Use "
-            f"{_those_with('scores_levels')}."
+            f"{_those_with('takes_target')}."
         )
 
 
@@ -129,7 +129,7 @@ def check_two_arms(about: Description) -> None:
 
 def check_part(about: Description, sample: Sample, where: str, least: int = LEAST_ARM_ROWS) -> None:
     """One curve's rows must support a fit by themselves."""
-    rows, first = sample.pilot, about.treatments[0]
+    rows, first = sample.subsample, about.treatments[0]
     check_enough(sample.count, where)
     if about.encoder.cluster and where:
         check_clusters(sample.units, about.encoder.cluster.column + where)
@@ -143,7 +143,7 @@ def check_part(about: Description, sample: Sample, where: str, least: int = LEAS
                 f"independent units{where}, and an arm needs {least} rows in "
                 f"{min(LEAST_ARM_CLUSTERS, least)} units. Merge levels, or leave those rows out."
             )
-    for treatment, values, limits in zip(about.treatments, rows.dose.T, sample.layout.dose_fences):
+    for treatment, values, limits in zip(about.treatments, rows.dose.T, sample.schema.dose_fences):
         if len(np.unique(np.clip(values, *limits))) < 4:
             raise DataError(
                 f"{treatment.name} has too few values{where} for a curve. Take them as levels, "

@@ -10,13 +10,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from causalfx.core import solvers
-from causalfx.core.curves import arms, debiased, dml, gps, kim_wang, parametric, two_stage
+from causalfx.core.curves import arms, debiased, dml, gps, parametric, two_stage
 from causalfx.core.curves.curve import Curve
-from causalfx.core.kernels import SMOOTHNESS, KernelChoice
-from causalfx.core.problem import Problem
+from causalfx.core.curves.kim_wang import estimator as kim_wang
+from causalfx.core.curves.kim_wang import solvers
+from causalfx.core.curves.kim_wang.kernels import SMOOTHNESS, KernelChoice
+from causalfx.core.diagnostics.first_stage import penalty_path
+from causalfx.core.nuisance.nuisances import Nuisances
+from causalfx.core.nuisance.study import Study
+from causalfx.data.rows import Array
 from causalfx.errors import CausalfxError, check_count, check_option
-from causalfx.rows import Array
 
 
 class CurveMethod:
@@ -28,24 +31,28 @@ class CurveMethod:
     takes_surfaces: ClassVar[bool] = False
     takes_dask: ClassVar[bool] = False
     takes_family: ClassVar[bool] = True
-    scores_levels: ClassVar[bool] = False  # whether levels get doubly robust means
+    takes_target: ClassVar[bool] = False  # and a propensity
     as_written: ClassVar[bool] = False
+    flexible: ClassVar[bool] = True  # whether it needs the built-in model's selection of terms
 
-    def fit(self, problem: Problem) -> Curve:
-        if problem.sample.layout.arms and self.scores_levels:
-            return arms.fit(problem)
-        return self._curve(problem)
+    def fit(self, study: Study, nuisances: Nuisances) -> Curve:
+        return (
+            self._arms(study, nuisances)
+            if study.sample.schema.arms
+            else self._curve(study, nuisances)
+        )
 
-    def _curve(self, problem: Problem) -> Curve:
+    def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
         raise NotImplementedError
 
-    def penalty_path(self, problem: Problem, doses: Array) -> Array | None:
+    def _arms(self, study: Study, nuisances: Nuisances) -> Curve:
+        return (arms.by_regression if study.built_in else arms.by_scores)(study, nuisances)
+
+    def penalty_path(self, study: Study, nuisances: Nuisances, doses: Array) -> Array | None:
         """The answer at `doses` under several first-stage penalties, if there is a penalty."""
-        if not self.takes_learner or problem.learner is not None:
+        if not self.takes_learner or study.learner is not None:
             return None
-        if problem.sample.layout.arms and self.scores_levels:
-            return problem.scorer.penalty_path(problem.sample)
-        return two_stage.penalty_path(problem, doses)
+        return penalty_path(nuisances.model, study.sample.subsample, doses)
 
 
 @dataclass(frozen=True)
@@ -69,14 +76,15 @@ class TwoStage(CurveMethod):
     selection: str = "evidence"
 
     name = "two_stage"
-    takes_learner = takes_surfaces = takes_dask = scores_levels = True
+    takes_learner = takes_surfaces = takes_dask = takes_target = True
 
     def __post_init__(self) -> None:
         check_option("selection", self.selection, ["evidence", "proxy"])
 
-    def _curve(self, problem: Problem) -> Curve:
-        fit = two_stage.fit if problem.learner is None else debiased.with_learner
-        return fit(problem, self.selection)
+    def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
+        if study.learner is not None:
+            return debiased.with_learner(study, nuisances, self.selection)
+        return two_stage.fit(study.sample, nuisances.model, self.selection)
 
 
 @dataclass(frozen=True)
@@ -94,10 +102,13 @@ class PlugIn(CurveMethod):
     name = "plug_in"
     takes_learner = takes_surfaces = takes_dask = True
 
-    def _curve(self, problem: Problem) -> Curve:
-        if problem.learner is not None:
-            return debiased.with_learner(problem, None)
-        return replace(two_stage.fit(problem, None), label="Plug-in kernel ridge regression")
+    def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
+        if study.learner is not None:
+            return debiased.with_learner(study, nuisances, None)
+        return replace(
+            two_stage.fit(study.sample, nuisances.model, None),
+            label="Plug-in kernel ridge regression",
+        )
 
 
 @dataclass(frozen=True)
@@ -113,10 +124,13 @@ class DoublyRobust(CurveMethod):
     """
 
     name = "doubly_robust"
-    takes_learner = scores_levels = True
+    takes_learner = takes_target = True
 
-    def _curve(self, problem: Problem) -> Curve:
-        return debiased.doubly_robust(problem)
+    def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
+        return debiased.doubly_robust(study, nuisances)
+
+    def _arms(self, study: Study, nuisances: Nuisances) -> Curve:
+        return arms.by_scores(study, nuisances)
 
 
 @dataclass(frozen=True)
@@ -132,10 +146,13 @@ class DML(CurveMethod):
     """
 
     name = "dml"
-    takes_learner = scores_levels = True
+    takes_learner = takes_target = True
 
-    def _curve(self, problem: Problem) -> Curve:
-        return dml.fit(problem)
+    def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
+        return dml.fit(study, nuisances)
+
+    def _arms(self, study: Study, nuisances: Nuisances) -> Curve:
+        return arms.by_scores(study, nuisances)
 
 
 @dataclass(frozen=True)
@@ -151,10 +168,10 @@ class GPS(CurveMethod):
     """
 
     name = "gps"
-    takes_levels = takes_family = False
+    takes_levels = takes_family = flexible = False
 
-    def _curve(self, problem: Problem) -> Curve:
-        return gps.fit(problem)
+    def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
+        return gps.fit(study, nuisances.basis)
 
 
 @dataclass(frozen=True)
@@ -170,10 +187,11 @@ class IPW(CurveMethod):
     """
 
     name = "ipw"
+    flexible = False
     as_written = True
 
-    def _curve(self, problem: Problem) -> Curve:
-        return parametric.ipw(problem)
+    def fit(self, study: Study, nuisances: Nuisances) -> Curve:
+        return parametric.ipw(study)
 
 
 @dataclass(frozen=True)
@@ -189,10 +207,11 @@ class Linear(CurveMethod):
     """
 
     name = "linear"
+    flexible = False
     as_written = takes_surfaces = True
 
-    def _curve(self, problem: Problem) -> Curve:
-        return parametric.linear(problem)
+    def fit(self, study: Study, nuisances: Nuisances) -> Curve:
+        return parametric.linear(study)
 
 
 @dataclass(frozen=True)
@@ -208,11 +227,12 @@ class Direct(CurveMethod):
     """
 
     name = "direct"
+    flexible = False
     takes_surfaces = takes_dask = True
 
-    def _curve(self, problem: Problem) -> Curve:
-        bare = Problem(problem.sample.without_covariates(), problem.link)
-        curve = arms.fit(bare) if bare.sample.layout.arms else two_stage.fit(bare)
+    def fit(self, study: Study, nuisances: Nuisances) -> Curve:
+        bare = replace(study, sample=study.sample.without_covariates())
+        curve = TwoStage().fit(bare, Nuisances.fit(bare, nuisances.basis))
         return replace(curve, label="Direct: no adjustment, so it is confounded", adjusted=False)
 
 
@@ -347,11 +367,11 @@ class KimWang(CurveMethod):
             standardise=False,
         )
 
-    def _curve(self, problem: Problem) -> Curve:
-        return kim_wang.fit(problem, self)
+    def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
+        return kim_wang.fit(study, nuisances, self)
 
-    def penalty_path(self, problem: Problem, doses: Array) -> Array:
-        return kim_wang.penalty_path(problem, self, doses)
+    def penalty_path(self, study: Study, nuisances: Nuisances, doses: Array) -> Array:
+        return kim_wang.penalty_path(study, self, doses)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import causalfx
 
 PACKAGE = Path(causalfx.__file__).parent
-SHARED = {"errors", "rows", "chunks", "progress"}
+SHARED = {"errors", "data"}
 MAY_IMPORT = {
     **dict.fromkeys(SHARED, set()),
     "formula": set(),

@@ -7,7 +7,7 @@ from helpers import CURVE, sample
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from causalfx import dose_response
-from causalfx.chunks import Chunks, one_blas_thread
+from causalfx.data.chunks import Chunks, one_blas_thread
 
 
 def blas_threads():

@@ -5,22 +5,15 @@ import math
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from helpers import sample
-from scipy import linalg, optimize, stats
+from scipy import linalg, stats
 
-from causalfx.core import ridge
-from causalfx.core.axes import Axis
-from causalfx.core.inference import Estimates, wald_test
-from causalfx.core.learner import fit_ridge, fold_of
-from causalfx.core.means import MeanSums
-from causalfx.core.problem import Problem
-from causalfx.core.sandwich import Scores
+from causalfx.core.inference.estimates import Estimates, wald_test
+from causalfx.core.inference.moments import MomentSums
+from causalfx.core.inference.sandwich import RegressionInfluence
 from causalfx.core.trees.conformal import conformal_radius
 from causalfx.core.trees.r2p import R2PSearch
 from causalfx.core.trees.scan import Evidence, Scan
 from causalfx.core.trees.tree import Binning, short_threshold
-from causalfx.formula.design import build_design
-from causalfx.formula.roles import Request
 from causalfx.methods import R2P
 
 
@@ -29,78 +22,20 @@ def rng():
     return np.random.default_rng(0)
 
 
-def test_tuning_finds_the_maximum_of_the_marginal_likelihood(rng):
-    features, block = (
-        np.vstack([np.ones(80), rng.standard_normal((10, 80))]),
-        np.repeat([0, 1, 2], [1, 5, 5]),
-    )
-    target = rng.standard_normal(11) * np.array([0, 2, 0.4])[
-        block
-    ] @ features + rng.standard_normal(80)
-    prior = ridge.tune(ridge.Moments.of(features, target, np.ones(80), 80), block)
-
-    def deviance(logs):
-        covariance = (features.T * np.r_[1e4, np.exp(logs[:2])][block]) @ features + np.exp(
-            logs[2]
-        ) * np.eye(80)
-        return -stats.multivariate_normal(cov=covariance).logpdf(target)
-
-    expected = np.exp(optimize.minimize(deviance, np.zeros(3), method="Nelder-Mead").x)
-    assert [*prior.ratio[[1, 6]] * prior.noise, prior.noise] == pytest.approx(expected, rel=0.05)
-
-
-def test_subtracting_a_fold_equals_refitting_without_it():
-    problem = Problem(
-        build_design(Request("y ~ treat(d) + x + g"), sample(rows=300), "drop", 0).sample
-    )
-    model, rows = (
-        fit_ridge(problem.sample, problem.features, problem.link, folds=5),
-        problem.sample.pilot,
-    )
-    rest = rows[fold_of(rows, 5, 0) != 2]
-    values = problem.features(rest)
-    target, weight = model.working(rest, values)
-    direct = np.linalg.solve(
-        (values * weight) @ values.T + np.diag(1 / model.prior.ratio), values @ (weight * target)
-    )
-    np.testing.assert_allclose(model.held_out_coef()[2], direct, atol=1e-8)
-
-
-def test_slopes_and_averages_of_the_features_agree_with_the_features_themselves(rng):
-    df = sample(lambda df: np.sin(df.d) * (2 + df.x) + df.e, rows=300)
-    problem = Problem(build_design(Request("y ~ treat(d) + x + g"), df, "drop", 0).sample)
-    features, rows = problem.features, problem.sample.pilot
-    assert "scaling" in features.roles
-    coef, values = rng.standard_normal(len(features.block)), features(rows)
-    doses, covariates = values[: features.dose_count], values[features.covariate_part]
-    own = features.slopes(coef) @ covariates
-    by_slopes = coef[: len(doses)] @ doses + np.sum(own * doses[: len(own)], axis=0)
-    np.testing.assert_allclose(by_slopes, coef @ values, atol=1e-9)
-    np.testing.assert_allclose(features.averaged(doses, np.eye(300), covariates), values.T)
-
-
-def test_tabulated_bends_match_the_exact_ones(rng):
-    values = rng.lognormal(size=2000)
-    axis = Axis.fit(values, np.array([values.min(), values.max()]), 8, bins=4096)
-    assert axis.warp.bent
-    np.testing.assert_allclose(axis.look_up(values), axis.exact(values), atol=0.01)
-
-
 def least_squares_noise(design, outcome, clusters, pieces):
     residual, inverse = sm.OLS(outcome, design).fit().resid, np.linalg.inv(design.T @ design)
+    influence = RegressionInfluence(inverse, np.linalg.cholesky(inverse).T)
     parts = [
-        Scores.of(
-            None if clusters is None else clusters[rows],
+        influence.meat(
             design[rows].T,
-            inverse,
-            np.linalg.cholesky(inverse).T,
             np.ones(len(rows)),
             residual[rows],
-            np.zeros((0, len(rows))),
+            0.0,
+            None if clusters is None else clusters[rows],
         )
         for rows in np.array_split(np.arange(len(outcome)), pieces)
     ]
-    return sum(parts[1:], parts[0]).noise(1).covariance
+    return influence.noise(sum(parts[1:], parts[0]), 1).covariance
 
 
 def test_the_sandwich_is_statsmodels_hc2_even_on_thirty_rows(rng):
@@ -129,9 +64,7 @@ def test_group_means_have_the_usual_standard_errors(rng):
         1e9 + rng.standard_normal((1, 50)),
         np.array([np.arange(50) < 20, np.arange(50) >= 20]),
     )
-    means = MeanSums.of(
-        np.full(2, 1e9), scores, np.ones(50), 0 * scores, np.zeros((1, 0, 50)), 1.0 * inside, None
-    ).estimates()
+    means = MomentSums.of(np.full(2, 1e9), scores, np.ones(50), 1.0 * inside).estimates()
     assert means.std_error == pytest.approx(
         [stats.sem(scores[0, rows]) for rows in inside], rel=1e-6
     )

@@ -49,7 +49,7 @@ def test_dask_gives_the_pandas_answer(df, partitions, options):
         assert str(found) == str(expected)
 
 
-def test_a_curve_reads_each_partition_four_times_and_keeps_only_its_pilot(df):
+def test_a_curve_reads_each_partition_four_times_and_keeps_only_its_subsample(df):
     reads = []
 
     def read(start):
@@ -58,7 +58,7 @@ def test_a_curve_reads_each_partition_four_times_and_keeps_only_its_pilot(df):
 
     with dask.config.set(scheduler="synchronous"):
         fit = dose_response(CURVE, dd.from_map(read, range(0, 16_000, 4000), meta=df[:0]))
-    assert len(reads) == 4 * 4 and len(fit._fits[0].problem.sample.pilot) < 6000
+    assert len(reads) == 4 * 4 and len(fit._fits[0].study.sample.subsample) < 6000
     assert str(pickle.loads(pickle.dumps(fit))) == str(fit)
 
 

@@ -7,9 +7,6 @@ from helpers import CURVE, TRIAL, assert_near, covered, sample
 from scipy.special import expit
 
 from causalfx import datasets, dose_response, subgroups
-from causalfx.core.problem import Problem
-from causalfx.formula.design import build_design
-from causalfx.formula.roles import Request
 
 
 def test_costs_whose_noise_grows_with_their_mean_do_not_flatten_the_curve():
@@ -37,7 +34,7 @@ def test_a_level_of_by_keeps_its_own_jump_in_large_data():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_counts_in_levels_that_the_pilot_barely_saw_do_not_blow_up(seed):
+def test_counts_in_levels_that_the_subsample_barely_saw_do_not_blow_up(seed):
     rng, often = np.random.default_rng(seed), 1 / np.arange(1, 151) ** 1.5
     df = sample(rows=40_000, seed=seed).assign(k=rng.choice(150, 40_000, p=often / often.sum()))
     rate = np.exp(rng.normal(-2, 2, 150))[df.k]
@@ -147,7 +144,7 @@ def test_a_cluster_whose_dose_is_miscoded_does_not_stop_the_fit():
     assert_near(dose_response(CURVE, df, cluster="k").conf_int(at=[-1, 1]), [-1, 1], 0.08)
 
 
-def test_counts_at_doses_that_the_pilot_never_saw_do_not_blow_up():
+def test_counts_at_doses_that_the_subsample_never_saw_do_not_blow_up():
     rng = np.random.default_rng(1031)
     x = pd.DataFrame(rng.normal(size=(30_000, 5))).add_prefix("x")
     dose = 0.6 * x.x0 + 0.4 * x.x1 + rng.normal(size=len(x))
@@ -158,8 +155,7 @@ def test_counts_at_doses_that_the_pilot_never_saw_do_not_blow_up():
 
 def test_a_flat_curve_of_skewed_costs_gets_no_product_with_the_prognosis():
     df = sample(lambda df: np.exp(0.6 * df.x + df.z / 2 + df.e), rows=200)
-    design = build_design(Request(CURVE + " + z"), df, "drop", 0)
-    assert "scaling" not in Problem(design.sample).features.roles
+    assert not dose_response(CURVE + " + z", df).model().term.str.contains("predicted y").any()
 
 
 @pytest.mark.parametrize("seed", range(1000, 1006))
@@ -168,6 +164,32 @@ def test_no_curved_sum_is_found_in_the_noise_of_many_covariates(seed):
     x = pd.DataFrame(rng.standard_normal((2000, 50))).add_prefix("x")
     treated = rng.random(2000) < expit(6 * x.mean(axis=1))
     outcome = 10 * x.mean(axis=1) + 1.5 * treated * (x.x1 > 0) + rng.standard_normal(2000)
-    request = Request(f"y ~ treat(w) + {' + '.join(x)}")
-    design = build_design(request, x.assign(w=treated, y=outcome), "drop", 0)
-    assert np.sum(Problem(design.sample).features.roles == "index") == 2  # the two linear ones
+    fit = dose_response(f"y ~ treat(w) + {' + '.join(x)}", x.assign(w=treated, y=outcome))
+    assert not fit.model().term.str.contains("index|kernel").any()
+
+
+def seasonal(df):
+    day = np.floor(3650 * df.u)
+    return df.assign(x=pd.Timestamp("2010") + pd.to_timedelta(day, "D")), np.sin(
+        2 * np.pi * day / 365
+    )
+
+
+def coded(df):
+    state = (40 * df.u).astype(int)
+    return df.assign(x=state), np.random.default_rng(1).standard_normal(40)[state]
+
+
+def mapped(df):
+    return df, np.sin(2 * np.hypot(df.x, df.z)) + np.maximum(df.x, df.z)
+
+
+@pytest.mark.parametrize("design", [seasonal, coded, mapped])
+def test_confounding_in_a_shape_that_no_formula_names_is_removed(design):
+    df = sample(rows=2000).assign(own=lambda df: df.d - df.x)
+    df, score = design(df)
+    df = df.assign(d=score + df.own, w=score + df.own > 0, y=score + df.e)
+    for treatment, within in (("d", 0.04), ("w", 0.15)):
+        assert_near(
+            dose_response(f"y ~ treat({treatment}) + x + z", df).average_effect(), 0, within
+        )

@@ -13,9 +13,9 @@ from sklearn.linear_model import Lasso
 from sklearn.neighbors import KNeighborsRegressor
 
 from causalfx import CausalfxError, DataError, datasets, dose_response
-from causalfx.core import solvers
-from causalfx.core.density import DoseDensity
-from causalfx.core.kernels import SMOOTHNESS, Kernel
+from causalfx.core.curves.kim_wang import solvers
+from causalfx.core.curves.kim_wang.kernels import SMOOTHNESS, Kernel
+from causalfx.core.nuisance.density import DoseDensity
 from causalfx.methods import KimWang
 
 DOSES = np.array([-1.0, 0.0, 1.0])
@@ -213,8 +213,8 @@ def test_linear_is_least_squares_even_with_a_far_covariate():
 
 def test_ipw_with_three_arms_weights_by_a_multinomial_logit():
     df = with_a_far_covariate().assign(arm=lambda df: np.digitize(df.d, [-0.5, 0.5]))
-    chances = smf.mnlogit("arm ~ x", df).fit(disp=0).predict()
-    weights = 1 / chances[df.index, df.arm]
+    propensities = smf.mnlogit("arm ~ x", df).fit(disp=0).predict()
+    weights = 1 / propensities[df.index, df.arm]
     expected = smf.wls("y ~ 0 + C(arm)", df, weights=weights).fit().params
     fit = dose_response("y ~ treat(arm) + x", df, method="ipw")
     np.testing.assert_allclose(fit.predict(), expected, atol=1e-5)

@@ -152,20 +152,13 @@ def random_fit(seed):
 
 
 def question_everything(fit, draw):
-    questions = [
-        "conf_int",
-        "tests",
-        "slope",
-        "average_slope",
-        "average_effect",
-        "differences",
-        "optimum",
-        "sorted_groups",
-        "quality",
-    ]
-    for name in (name for name in questions if hasattr(fit, name)):
+    """The table and the summary must always answer. The other questions may be refused."""
+    assert np.isfinite(fit.conf_int()[NUMBERS]).all(axis=None) and "nan" not in str(fit).split()
+    questions = ["tests", "slope", "average_slope", "average_effect", "differences", "optimum"]
+    for name in [*questions, "model", "sorted_groups", "quality"]:
         with suppress(CausalfxError):
-            assert np.isfinite(getattr(fit, name)().select_dtypes("number")).all(axis=None), name
+            table = getattr(fit, name, fit.conf_int)()
+            assert np.isfinite(table.select_dtypes("number")).all(axis=None), name
     for make in (lambda: fit, fit.diagnostics, fit.sensitivity):
         with suppress(CausalfxError):
             assert "nan" not in str(result := make()).split()
@@ -173,7 +166,12 @@ def question_everything(fit, draw):
                 plt.close(result.plot().figure)
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_any_formula_and_frame_gives_finite_numbers_or_a_clear_error(seed):
-    with suppress(CausalfxError):
-        question_everything(random_fit(seed), draw=seed % 10 == 0)
+@pytest.mark.parametrize("first", range(0, 150, 50))
+def test_many_random_formulas_and_frames_fit_and_the_rest_get_a_clear_error(first):
+    fits = {}
+    for seed in range(first, first + 50):
+        with suppress(CausalfxError):
+            fits[seed] = random_fit(seed)
+    assert len(fits) >= 15  # about half are drawn with too few rows, or with labels as the outcome
+    for seed, fit in fits.items():
+        question_everything(fit, draw=seed % 10 == 0)

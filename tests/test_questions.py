@@ -125,11 +125,14 @@ def test_sensitivity_agrees_with_the_closed_form_for_a_linear_truth():
 
 
 def test_a_yardstick_bounds_the_bias_from_an_omitted_twin_closely():
-    df = sample(rows=20_000).assign(d=lambda df: df.d - df.x / 2 + df.z / 2)
-    df["y"] = df.d + df.x + df.z + df.e
+    df = sample(rows=9000)
+    # The twins are made exactly alike, and unrelated to each other and to the noise.
+    columns = df[["x", "z", "d", "e"]] - df[["x", "z", "d", "e"]].mean()
+    df[["x", "z", "d", "e"]] = np.linalg.qr(columns)[0] * np.sqrt(len(df))
+    df = df.eval("d = d + x / 2 + z / 2").eval("y = d + x + z + e")
     result = dose_response(CURVE, df).sensitivity()
     estimate, worst = result.table.estimate[0], result.yardsticks.adjusted_estimate[0]
-    assert 1 < (estimate - worst) / (estimate - 1) < 1.3
+    assert 0.98 < (estimate - worst) / (estimate - 1) < 1.3
 
 
 def test_diagnostics_show_imbalance_and_what_weighting_leaves_of_it():

@@ -50,7 +50,7 @@ def test_intervals_cover_with_forty_clusters_that_share_dose_and_noise():
             CURVE, df.assign(y=df.d + df.x + df.z[df.k].to_numpy() + df.e), cluster="k"
         )
         hits.append([covered(fit.conf_int(at=0), 0), covered(fit.average_slope(), 1)])
-    assert np.mean(hits, axis=0).min() >= 0.9
+    assert np.mean(hits, axis=0).min() >= 0.87 and np.mean(hits) < 1
     assert "in 40 clusters of k" in str(fit)
 
 

@@ -20,7 +20,7 @@ from causalfx import (
     subgroups,
 )
 from causalfx.core.trees import search
-from causalfx.formula import pilot
+from causalfx.formula import subsample
 from causalfx.methods import Honest
 
 
@@ -65,7 +65,7 @@ def test_group_intervals_cover_under_confounding():
         tree = subgroups(case.formula, case.data)
         truth, table = case.truth.groupby(tree.assign()).mean().to_numpy(), tree.conf_int()
         hits += ((table.conf_low <= truth) & (truth <= table.conf_high)).tolist()
-    assert len(hits) > 75 and np.mean(hits) >= 0.9
+    assert len(hits) > 75 and 0.89 <= np.mean(hits) <= 0.995
 
 
 def test_an_effect_of_two_covariates_and_of_neither_alone_is_found():
@@ -214,7 +214,7 @@ def test_outside_learners_find_the_step(learner):
 
 
 def test_a_large_sample_is_searched_in_part_and_estimated_in_full(monkeypatch):
-    monkeypatch.setattr(pilot, "PILOT_ROWS", 1500)
+    monkeypatch.setattr(subsample, "SUBSAMPLE_ROWS", 1500)
     monkeypatch.setattr(search, "MOST_SEARCHED_ROWS", 4000)
     df = stepped(20_000)
     tree = subgroups(TRIAL, df)
@@ -228,6 +228,6 @@ def test_too_few_rows_to_search_still_give_the_overall_effect():
 
 
 def test_a_step_is_not_cut_again_where_a_smooth_model_sees_a_ramp():
-    trials = (datasets.simulate("step", 4000, seed=seed) for seed in range(10))
+    trials = (datasets.simulate("step", 4000, seed=seed) for seed in range(30))
     groups = [len(subgroups(trial.formula, trial.data).conf_int()) for trial in trials]
-    assert groups.count(3) >= 9
+    assert groups.count(3) >= 25

@@ -87,9 +87,13 @@ def test_thornton_keeps_its_jump_at_zero():
 
 def test_rand_has_five_means():
     rand = datasets.load("rand_hie")
-    table = dose_response("mdvis ~ treat(coinsurance) + disea + physlm", rand).conf_int()
+    fit = dose_response("mdvis ~ treat(coinsurance) + disea + physlm", rand)
+    table = fit.conf_int()
     assert table.coinsurance.tolist() == [0, 25, 50, 95, 100]
-    assert table.conf_low[0] > table.conf_high[3]
+    assert table.conf_low[0] > table.conf_high[2] > table.estimate[3]
+    # Most rows have a value of disea that no one in the last plan has.
+    assert rand.disea.isin(rand.disea[rand.coinsurance == 100]).mean() < 0.5
+    assert "Overlap is poor" in fit.warnings[0] and table.std_error[4] > 1
     crude = dose_response("mdvis ~ treat(coinsurance)", rand).predict()
     np.testing.assert_allclose(crude, rand.groupby("coinsurance").mdvis.mean(), rtol=1e-4)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import expit, ndtr
 
-from causalfx.rows import Array
+from causalfx.data.rows import Array
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,12 @@ import pandas as pd
 from numpy.random import Generator
 from scipy.special import expit, logit
 
-from causalfx.core.choose_family import choose_family
-from causalfx.core.problem import Problem
+from causalfx.core.model.choose_family import choose_family
+from causalfx.core.model.covariates import Table
+from causalfx.core.model.treatment import effect_basis, reporting_basis
+from causalfx.core.nuisance.cross_fitting import fit_predictors
+from causalfx.core.nuisance.study import Study
+from causalfx.data.rows import Array
 from causalfx.datasets.curve_designs import CURVE_DESIGNS
 from causalfx.datasets.subgroup_designs import SUBGROUP_DESIGNS, numbered
 from causalfx.errors import CausalfxError, check_count, check_option
@@ -18,7 +22,6 @@ from causalfx.formula.design import build_design
 from causalfx.formula.frames import is_dask
 from causalfx.formula.roles import Request
 from causalfx.formula.terms import Columns
-from causalfx.rows import Array
 
 
 @dataclass(frozen=True)
@@ -142,11 +145,7 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
             "semi_real() needs the rows in memory. Pass a sample of the Dask frame."
         )
     design = build_design(Request(formula), data, "drop", 0)
-    about, rows, problem = (
-        design.description,
-        design.sample.gather(),
-        Problem(design.sample, choose_family("auto", design.sample)),
-    )
+    about, rows = design.description, design.sample.gather()
     treatment, outcome = about.treatments[0], about.encoder.outcome
     transformed = treatment.transform or (isinstance(outcome, Columns) and outcome.spec)
     if transformed or len(about.treatments) > 1 or len(treatment.levels) > 2:
@@ -154,27 +153,28 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
             "semi_real() needs an untransformed outcome, and one such dose or two arms."
         )
     table = design.frame.table[about.encoder.levels.read(design.frame.table)[1]].copy()
-    surface = problem.outcome_model
+    study, real = Study(design.sample, choose_family("auto", design.sample)), Table(rows)
+    fit = fit_predictors(study, reporting_basis(design.sample))
     if treatment.levels:
-        dose = _assign(problem.scorer.chances(rows, held_out=False)[1], overlap, rng).astype(float)
-        effect = np.diff(surface.predict(rows, np.array([[0.0], [1.0]]), False), axis=0)[0]
+        dose = _assign(fit.propensities(real)[1], overlap, rng).astype(float)
+        effect = np.diff(fit.model.predict(real, np.array([[0.0], [1.0]])), axis=0)[0]
         truth = pd.Series(effect, table.index, name="effect")
     else:
-        expected = problem.dose_model.predict(rows, held_out=False)[0]
+        expected = fit_predictors(study, effect_basis(design.sample)).treatment[0].predict(real)[0]
         drawn = expected + rng.permutation(rows.dose[:, 0] - expected)
         dose = np.clip(_with_overlap(drawn, expected, overlap, rng), treatment.low, treatment.high)
         grid = np.linspace(np.quantile(dose, 0.05), np.quantile(dose, 0.95), 41)
         truth = pd.Series(
-            surface.predict(rows, grid[:, None], False).mean(1), pd.Index(grid, name=treatment.name)
+            fit.model.predict(real, grid[:, None]).mean(1), pd.Index(grid, name=treatment.name)
         )
-    mean = surface.predict(replace(rows, dose=dose[:, None]), held_out=False)[0]
-    residual = rows.outcome - surface.predict(rows)[0]
-    if design.sample.layout.binary:
+    mean = fit.model.predict(Table(replace(rows, dose=dose[:, None])))[0]
+    residual = fit.model.held_out_residuals(real)
+    if design.sample.schema.binary:
         drawn_outcome = rng.binomial(1, mean)
-    elif problem.link.linear:
+    elif study.family.linear:
         drawn_outcome = mean + rng.choice([-1, 1], len(mean)) * residual
     else:  # the noise multiplies, so that zeros stay zeros
-        ratio = rows.outcome / (rows.outcome - residual)
+        ratio = rows.outcome / fit.model.predict(real)[0]
         drawn_outcome = mean * rng.permutation(ratio) / ratio.mean()
     table[treatment.name] = treatment.show(dose)
     column = outcome.variables[0].column if isinstance(outcome, Columns) else about.outcome

@@ -1,4 +1,4 @@
-"""Build the frozen design in two passes: a survey of every column, then a pilot sample."""
+"""Build the frozen design in two passes: a summary of every column, then a subsample sample."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalfx.chunks import Chunks
+from causalfx.data.chunks import Chunks
+from causalfx.data.rows import Sample, with_tails
 from causalfx.errors import DataError, FormulaError, check_count, check_option, listing
 from causalfx.formula import design_checks as checks
+from causalfx.formula.column_summary import FEW_VALUES, ColumnSummary, Reader
 from causalfx.formula.encoder import Encoder, Levels
 from causalfx.formula.factors import Variable
 from causalfx.formula.frames import Frame, column_names
-from causalfx.formula.layout import describe_layout
 from causalfx.formula.learning import learn_encoder
 from causalfx.formula.parse import Term, term_label
-from causalfx.formula.pilot import draw_pilot, pilot_share
 from causalfx.formula.roles import Request, Roles
-from causalfx.formula.survey import FEW_VALUES, Reader, Survey
+from causalfx.formula.schema import describe_schema
+from causalfx.formula.subsample import draw_subsample, subsample_share
 from causalfx.formula.terms import Columns, Values
 from causalfx.formula.treatment import (
     Treatment,
@@ -27,12 +28,11 @@ from causalfx.formula.treatment import (
     ordered_levels,
 )
 from causalfx.formula.value_checks import dose_fences
-from causalfx.rows import Sample, with_tails
 
 
 @dataclass(frozen=True)
 class Description:
-    """What a result needs to speak in the user's terms. It holds no more rows than the pilot."""
+    """What a result needs to speak in the user's terms. Its only rows are the subsample's."""
 
     formula: str
     outcome: str
@@ -69,22 +69,22 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     reader = Reader(tuple(roles.variables), kinds, roles.weights)
     partitions = frame.partitions()
     watched = {v for f in (roles.parsed.outcome, *roles.parsed.treatments) for v in f.variables}
-    surveys = partitions.map(partial(Survey.of, reader, watched, roles.cluster)).collect()
-    survey = Survey.merge(surveys)
-    checks.check_survey(roles, reader, survey, missing)
+    summaries = partitions.map(partial(ColumnSummary.of, reader, watched, roles.cluster)).collect()
+    summary = ColumnSummary.merge(summaries)
+    checks.check_summary(roles, reader, summary, missing)
 
-    roles, levels = _levels(roles, reader, survey, frame, request.least_arm_rows)
-    partitions = partitions.zip(np.cumsum([0] + [part.kept for part in surveys]).tolist())
-    share = pilot_share(roles, survey)
-    values, position = draw_pilot(partitions, levels, share, seed)
-    encoder = learn_encoder(roles, levels, survey, values)
-    pilot = encoder.encode(values, position)
-    chunks = Chunks([pilot]) if share == 1 else partitions.map(encoder.partition_rows)
+    roles, levels = _levels(roles, reader, summary, frame, request.least_arm_rows)
+    partitions = partitions.zip(np.cumsum([0] + [part.kept for part in summaries]).tolist())
+    share = subsample_share(roles, summary)
+    values, position = draw_subsample(partitions, levels, share, seed)
+    encoder = learn_encoder(roles, levels, summary, values)
+    subsample = encoder.encode(values, position)
+    chunks = Chunks([subsample]) if share == 1 else partitions.map(encoder.partition_rows)
 
     names, terms = _covariate_names(encoder)
-    treatments = tuple(_treatment(part, levels, survey, values) for part in encoder.doses)
-    layout, notes = describe_layout(roles, encoder, survey, chunks, pilot, treatments, terms)
-    notes += checks.check_pilot(roles, encoder, pilot, treatments, terms)
+    treatments = tuple(_treatment(part, levels, summary, values) for part in encoder.doses)
+    schema, notes = describe_schema(roles, encoder, summary, chunks, subsample, treatments, terms)
+    notes += checks.check_subsample(roles, encoder, subsample, treatments, terms)
     clusters = len(levels.labels[roles.cluster]) if roles.cluster else None
     outcome = encoder.outcome
     description = Description(
@@ -102,21 +102,21 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
             term_label(t) for t in roles.parsed.dose_terms if not all(f.treated for f in t)
         ),
         encoder=encoder,
-        nobs=survey.kept,
-        dropped=survey.rows - survey.kept,
-        reasons=survey.reasons,
+        nobs=summary.kept,
+        dropped=summary.rows - summary.kept,
+        reasons=summary.reasons,
         clusters=clusters,
-        notes=tuple(notes + checks.notes(roles, survey, clusters)),
+        notes=tuple(notes + checks.notes(roles, summary, clusters)),
     )
-    sample = Sample(chunks, pilot, layout, survey.kept, clusters or survey.kept, seed)
+    sample = Sample(chunks, subsample, schema, summary.kept, clusters or summary.kept, seed)
     return Design(sample, description, frame, roles.parsed.dose_terms)
 
 
 def _levels(
-    roles: Roles, reader: Reader, survey: Survey, frame: Frame, least_arm_rows: int
+    roles: Roles, reader: Reader, summary: ColumnSummary, frame: Frame, least_arm_rows: int
 ) -> tuple[Roles, Levels]:
     """Fix every variable's levels, and decide whether the treatment is one of them."""
-    counts = dict(survey.counts)
+    counts = dict(summary.counts)
     treatments = roles.parsed.treatments
     few = [
         factor
@@ -147,7 +147,7 @@ def _levels(
         dtype = frame.table[variable.column].dtype
         # Dask's unordered categories come in an order that depends on the partitioning.
         declared = kind == "ordered" or (kind == "category" and not frame.lazy)
-        order = survey.declared_order(variable) if declared else None
+        order = summary.declared_order(variable) if declared else None
         # Clusters are numbered as they appear, so that their labels decide nothing.
         found = list(own) if variable == roles.cluster else ordered_levels(own, order)
         if few and variable == roles.parsed.treatments[0].variables[0]:
@@ -176,15 +176,15 @@ def _covariate_names(encoder: Encoder) -> tuple[list[str], list[str]]:
 
 
 def _treatment(
-    part: Columns | Variable, levels: Levels, survey: Survey, values: Values
+    part: Columns | Variable, levels: Levels, summary: ColumnSummary, values: Values
 ) -> Treatment:
     if isinstance(part, Variable):
         return Treatment(part.column, values[part].codes, tuple(levels.labels[part]))
     (variable,) = part.variables
     low, high = dose_fences(
-        with_tails(values[variable], survey.tails[variable]),
-        survey.low[variable],
-        survey.high[variable],
+        with_tails(values[variable], summary.tails[variable]),
+        summary.low[variable],
+        summary.high[variable],
     )
     transform = None if part.spec is None else part
     return Treatment(variable.column, values[variable], (), low, high, transform)

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from causalfx.data.rows import Rows
 from causalfx.errors import DataError, listing
+from causalfx.formula.column_summary import FEW_VALUES, ColumnSummary, Reader
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.factors import Variable
 from causalfx.formula.roles import Roles
-from causalfx.formula.survey import FEW_VALUES, Reader, Survey
 from causalfx.formula.terms import Columns
 from causalfx.formula.text_checks import check_labels, check_no_blanks, check_spellings
 from causalfx.formula.treatment import Treatment
@@ -17,7 +18,6 @@ from causalfx.formula.value_checks import (
     check_outcome_distinct,
     check_treatment_distinct,
 )
-from causalfx.rows import Rows
 
 LEAST_ROWS = 20
 LEAST_CLUSTERS = 10
@@ -40,15 +40,15 @@ def check_kinds(roles: Roles, kinds: dict[str, str]) -> None:
             )
 
 
-def check_survey(roles: Roles, reader: Reader, survey: Survey, missing: str) -> None:
-    if missing == "raise" and set(survey.dropped) - {"zero weight"}:
+def check_summary(roles: Roles, reader: Reader, summary: ColumnSummary, missing: str) -> None:
+    if missing == "raise" and set(summary.dropped) - {"zero weight"}:
         raise DataError(
-            f"Some rows are incomplete ({survey.reasons}). Fill them in, or pass missing='drop'."
+            f"Some rows are incomplete ({summary.reasons}). Fill them in, or pass missing='drop'."
         )
-    check_enough(survey.kept, f" of {survey.rows:,} ({survey.reasons})" * bool(survey.dropped))
-    _check_by(roles, survey)
+    check_enough(summary.kept, f" of {summary.rows:,} ({summary.reasons})" * bool(summary.dropped))
+    _check_by(roles, summary)
     for variable in filter(reader.labelled, reader.variables):
-        counts = survey.counts[variable]
+        counts = summary.counts[variable]
         _check_not_rounded(variable.column, counts)
         if variable in (roles.cluster, roles.by):
             check_no_blanks(variable.column, counts)
@@ -58,16 +58,16 @@ def check_survey(roles: Roles, reader: Reader, survey: Survey, missing: str) -> 
             check_spellings(variable.column, labels, identifiers=True)
         else:
             declared = variable.as_levels or reader.kinds[variable.column] != "text"
-            check_labels(variable.column, counts, survey.kept, declared)
-    for variable, low in survey.low.items():
-        high = survey.high[variable]
+            check_labels(variable.column, counts, summary.kept, declared)
+    for variable, low in summary.low.items():
+        high = summary.high[variable]
         if max(-low, high) > LARGEST or 0 < high - low < 1 / LARGEST:
             raise DataError(
                 f"{variable.column} runs from {low:g} to {high:g}, which is beyond reliable "
                 "arithmetic. Rescale it, or replace a code for missing with NaN."
             )
-    _check_weights(roles, survey)
-    _check_variation(roles, reader, survey)
+    _check_weights(roles, summary)
+    _check_variation(roles, reader, summary)
 
 
 def _check_not_rounded(column: str, labels: Iterable) -> None:
@@ -94,15 +94,15 @@ def check_clusters(clusters: int, name: str) -> None:
         )
 
 
-def _check_weights(roles: Roles, survey: Survey) -> None:
-    if roles.weights and survey.low[roles.weights] < 0:
+def _check_weights(roles: Roles, summary: ColumnSummary) -> None:
+    if roles.weights and summary.low[roles.weights] < 0:
         raise DataError(
-            f"{roles.weights.column} has negative weights, down to {survey.low[roles.weights]:g}. "
+            f"{roles.weights.column} has negative weights, down to {summary.low[roles.weights]:g}. "
             "Sampling weights are positive: correct them, or mark them as missing."
         )
     known = roles.propensity
     if known is not None:
-        ends = [survey.low[known], survey.high[known]] if isinstance(known, Variable) else [known]
+        ends = [summary.low[known], summary.high[known]] if isinstance(known, Variable) else [known]
         if not all(0 < end < 1 for end in ends):
             raise DataError(
                 f"A propensity must lie strictly between 0 and 1, but it reaches "
@@ -111,19 +111,19 @@ def _check_weights(roles: Roles, survey: Survey) -> None:
             )
 
 
-def _check_variation(roles: Roles, reader: Reader, survey: Survey) -> None:
+def _check_variation(roles: Roles, reader: Reader, summary: ColumnSummary) -> None:
     outcome = roles.parsed.outcome
     for factor in (outcome, *roles.parsed.treatments):
-        counts = survey.counts[factor.variables[0]]
+        counts = summary.counts[factor.variables[0]]
         if len(factor.variables) == 1 and len(counts) == 1:
             role = "outcome" if factor is outcome else "treatment"
             raise DataError(
                 f"The {role} {factor.columns[0]} is constant: it is {next(iter(counts))!r} in "
                 f"every complete row{', and any other arm is empty' * factor.treated}, so there is "
                 "nothing to compare. Check the column, any filter, and missing values "
-                f"({survey.reasons or 'none'})."
+                f"({summary.reasons or 'none'})."
             )
-    labels = survey.counts[outcome.variables[0]]
+    labels = summary.counts[outcome.variables[0]]
     if outcome.bare and reader.labelled(outcome.variables[0]) and len(labels) > 2:
         raise DataError(
             f"The outcome {outcome.label} has {len(labels)} labels ({listing(map(repr, labels), 5)}"
@@ -132,34 +132,38 @@ def _check_variation(roles: Roles, reader: Reader, survey: Survey) -> None:
         )
 
 
-def _check_by(roles: Roles, survey: Survey) -> None:
-    if roles.by and not 1 < len(survey.counts[roles.by]) <= MOST_BY_LEVELS:
+def _check_by(roles: Roles, summary: ColumnSummary) -> None:
+    if roles.by and not 1 < len(summary.counts[roles.by]) <= MOST_BY_LEVELS:
         raise DataError(
-            f"by={roles.by.column!r} has {len(survey.counts[roles.by]):,} levels, and it needs "
+            f"by={roles.by.column!r} has {len(summary.counts[roles.by]):,} levels, and it needs "
             f"from 2 to {MOST_BY_LEVELS}. Group a numeric column first, for instance with pd.qcut."
         )
 
 
-def check_pilot(
-    roles: Roles, encoder: Encoder, pilot: Rows, treatments: tuple[Treatment, ...], terms: list[str]
+def check_subsample(
+    roles: Roles,
+    encoder: Encoder,
+    subsample: Rows,
+    treatments: tuple[Treatment, ...],
+    terms: list[str],
 ) -> list[str]:
     """Refuse covariates that repeat another role, and return notes on those that may."""
     outcome = roles.parsed.outcome.label
-    if np.ptp(pilot.outcome) == 0:
+    if np.ptp(subsample.outcome) == 0:
         raise DataError(f"The outcome {outcome} is constant, so there is nothing to compare.")
-    for treatment, values in zip(treatments, pilot.dose.T):
+    for treatment, values in zip(treatments, subsample.dose.T):
         if treatment.transform is not None and len(np.unique(values)) <= FEW_VALUES:
             raise DataError(
                 f"{treatment.transform.label} leaves only a few values. Add them to the data as a "
                 "column, and treat that."
             )
     bare = {p.label for p in encoder.numeric if isinstance(p, Columns) and p.spec is None}
-    for term, values in zip(terms, pilot.numeric.T):
+    for term, values in zip(terms, subsample.numeric.T):
         if term in bare:
             check_not_id(term, values)
     sizes = [len(encoder.levels.labels[factor]) for factor in encoder.factors]
     # The head of sorted data may hold one arm only, so the rows are taken evenly.
-    rows = pilot[:: max(len(pilot) // max(CHECKED_ROWS, 2 * len(terms)), 1)]
+    rows = subsample[:: max(len(subsample) // max(CHECKED_ROWS, 2 * len(terms)), 1)]
     dummies = [codes[:, None] == np.arange(size) for codes, size in zip(rows.codes.T, sizes)]
     matrix = np.hstack([rows.numeric, *dummies])
     names = [treatment.name for treatment in treatments]
@@ -173,20 +177,20 @@ def check_pilot(
     return suspects
 
 
-def notes(roles: Roles, survey: Survey, clusters: int | None) -> list[str]:
+def notes(roles: Roles, summary: ColumnSummary, clusters: int | None) -> list[str]:
     found = []
-    if survey.kept < survey.rows / 2:
+    if summary.kept < summary.rows / 2:
         found.append(
-            f"{1 - survey.kept / survey.rows:.0%} of the rows were dropped ({survey.reasons}), so "
-            "the result describes the rest. Consider leaving out or imputing that column."
+            f"{1 - summary.kept / summary.rows:.0%} of the rows were dropped ({summary.reasons}), "
+            "so the result describes the rest. Consider leaving out or imputing that column."
         )
     if clusters is not None and clusters < FEW_CLUSTERS:
         found.append(
             f"There are only {clusters} clusters, so the intervals are approximate even with "
             "their small-sample correction. Read borderline results with caution."
         )
-    heaviest = survey.high[roles.weights] / survey.weight if roles.weights else 0
-    if heaviest > max(0.1, 5 / survey.kept):
+    heaviest = summary.high[roles.weights] / summary.weight if roles.weights else 0
+    if heaviest > max(0.1, 5 / summary.kept):
         found.append(
             f"One row carries {heaviest:.0%} of the total weight, so the result rests on few "
             "rows. Check the largest weights, or trim them."

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalfx.data.rows import Array, Rows
 from causalfx.errors import DataError, listing
+from causalfx.formula.column_summary import TEXT_KINDS, Coded, Reader
 from causalfx.formula.factors import Variable, no_such_column
 from causalfx.formula.frames import Frame, column_names
-from causalfx.formula.survey import TEXT_KINDS, Coded, Reader
 from causalfx.formula.terms import Columns, Values
-from causalfx.rows import Array, Rows
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def _numbers(column: Any) -> Array:
 
 def _side_by_side(columns: list[Array], count: int, dtype: type) -> Array:
     """One matrix whose columns are contiguous, which is how the core reads them."""
-    lines = [np.atleast_2d(column.T) for column in columns]
-    return np.concatenate([np.empty((0, count), dtype), *lines], dtype=dtype, casting="unsafe").T
+    parts = [np.atleast_2d(column.T) for column in columns]
+    return np.concatenate([np.empty((0, count), dtype), *parts], dtype=dtype, casting="unsafe").T
 
 
 @dataclass(frozen=True)

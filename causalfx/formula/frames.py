@@ -12,9 +12,9 @@ import pandas as pd
 from narwhals import dependencies
 from pandas.api import types
 
-from causalfx.chunks import Chunks
+from causalfx.data.chunks import Chunks
+from causalfx.data.rows import Array
 from causalfx.errors import DataError, listing
-from causalfx.rows import Array
 
 PARTITION_ROWS = 50_000
 PARTITION_CELLS = 2_000_000

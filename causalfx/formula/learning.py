@@ -1,26 +1,26 @@
-"""Learn the encoder: evaluate each term on the pilot, and freeze its state."""
+"""Learn the encoder: evaluate each term on the subsample, and freeze its state."""
 
+from causalfx.formula.column_summary import ColumnSummary
 from causalfx.formula.encoder import Encoder, Levels
 from causalfx.formula.factors import Factor, Variable
 from causalfx.formula.parse import Term
 from causalfx.formula.roles import Roles
-from causalfx.formula.survey import Survey
 from causalfx.formula.terms import Columns, Values, check_width
 from causalfx.formula.treatment import (
     check_single_column,
 )
 
 
-def _with_extremes(term: Term, survey: Survey, values: Values) -> Values:
-    """The pilot, with each column's extremes in it, so that a spline's bounds hold every row."""
+def _with_extremes(term: Term, summary: ColumnSummary, values: Values) -> Values:
+    """The subsample, with each column's extremes in it, so that a spline's bounds hold all."""
     own = {variable: values[variable] for factor in term for variable in factor.variables}
-    for variable in own.keys() & survey.low.keys():
+    for variable in own.keys() & summary.low.keys():
         column = own[variable] = own[variable].copy()
-        column[[column.argmin(), column.argmax()]] = survey.low[variable], survey.high[variable]
+        column[[column.argmin(), column.argmax()]] = summary.low[variable], summary.high[variable]
     return own
 
 
-def learn_encoder(roles: Roles, levels: Levels, survey: Survey, values: Values) -> Encoder:
+def learn_encoder(roles: Roles, levels: Levels, summary: ColumnSummary, values: Values) -> Encoder:
     def plain_levels(term: Term) -> bool:
         return len(term) == 1 and term[0].bare and term[0].variables[0] in levels.labels
 
@@ -29,7 +29,7 @@ def learn_encoder(roles: Roles, levels: Levels, survey: Survey, values: Values) 
             return term[0].variables[0]
         # One column is enough for a spline, and extremes of several may never meet in a row.
         simple = all(factor.bare or len(factor.variables) > 1 for factor in term)
-        return Columns.learn(term, values if simple else _with_extremes(term, survey, values))
+        return Columns.learn(term, values if simple else _with_extremes(term, summary, values))
 
     sizes = {
         term: len(levels.labels[term[0].variables[0]])
@@ -51,7 +51,7 @@ def learn_encoder(roles: Roles, levels: Levels, survey: Survey, values: Values) 
     for dose in doses:
         if isinstance(dose, Columns):
             check_single_column(dose, "treatment", "Mark the dose itself: treat(dose).")
-    scale = survey.high[roles.weights] if roles.weights else 1.0
+    scale = summary.high[roles.weights] if roles.weights else 1.0
     return Encoder(
         levels,
         outcome,

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalfx.data.rows import Array, Rows
 from causalfx.errors import DataError
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.factors import no_such_column
 from causalfx.formula.frames import Frame, as_codes, column_names
 from causalfx.formula.text_checks import check_spellings
 from causalfx.formula.treatment import ordered_levels
-from causalfx.rows import Array, Rows
 
 MOST_GROUPS = 50
 

@@ -1,5 +1,6 @@
 """A term's columns. Formulaic evaluates them, with any state frozen when the term is learnt."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +11,15 @@ from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor as FormulaicFactor
 from formulaic.parser.types import Term as FormulaicTerm
 
+from causalfx.data.rows import Array
 from causalfx.errors import DataError, FormulaError
 from causalfx.formula.factors import Variable, alias
 from causalfx.formula.functions import FUNCTIONS
 from causalfx.formula.parse import Term, term_label
-from causalfx.rows import Array
 
 Values = Mapping[Variable, Any]  # floats, or Categoricals with the design's levels
 MOST_COLUMNS = 3000
+BRACKETED = re.compile(r"\[(.*?)\](?=:|$)")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Columns:
         learnt = Columns(label, variables, matrix.model_spec, matrix.shape[1])
         learnt._check_row_by_row(values)
         return learnt
+
+    @property
+    def names(self) -> list[str]:
+        """Of its columns: the label, with the level or the number of each."""
+        label = re.sub(r"treat\((.*?)(, *control *=.*?)?\)(?=:|$)", r"\1", self.label)
+        if self.spec is None or self.width == 1:
+            return [label]
+        return [f"{label}[{', '.join(BRACKETED.findall(name))}]" for name in self.spec.column_names]
 
     def __call__(self, values: Values) -> Array:
         if self.spec is None:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import pandas as pd
 
 from causalfx.errors import DataError, listing
-from causalfx.formula.survey import MOST_LEVELS
+from causalfx.formula.column_summary import MOST_LEVELS
 
 MISSING_MARKS = {"", ".", "..", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
 _NUMBER = re.compile(

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalfx.data.rows import Array
 from causalfx.errors import DataError, FormulaError, listing, suggestion
 from causalfx.formula.factors import Factor, Variable
 from causalfx.formula.terms import Columns
-from causalfx.rows import Array
 
 MOST_ARMS = 30
 LEAST_ARM_ROWS = 5
@@ -66,7 +66,7 @@ def control_first(factor: Factor, levels: list[Any]) -> list[Any]:
 
 @dataclass(frozen=True)
 class Treatment:
-    """`observed` holds the pilot's values in the user's units, or its arms' numbers."""
+    """`observed` holds the subsample's values in the user's units, or its arms' numbers."""
 
     name: str
     observed: Array
@@ -79,8 +79,13 @@ class Treatment:
     def fences(self) -> tuple[float, float]:
         return self.low, self.high
 
+    @property
+    def written(self) -> str:
+        """What stands inside treat()."""
+        return self.name if self.transform is None else self.transform.names[0]
+
     def among(self, rows: Array) -> "Treatment":
-        """The same treatment in some of the pilot's rows."""
+        """The same treatment in some of the subsample's rows."""
         observed = self.observed[rows]
         low, high = np.clip([observed.min(), observed.max()], self.low, self.high)
         return replace(self, observed=observed, low=low, high=high)

@@ -1,11 +1,11 @@
-"""Checks on the pilot's numbers: outliers, IDs, and columns that repeat another role."""
+"""Checks on the subsample's numbers: outliers, IDs, and columns that repeat another role."""
 
 import re
 
 import numpy as np
 
+from causalfx.data.rows import Array
 from causalfx.errors import DataError, listing
-from causalfx.rows import Array
 
 Range = tuple[float, float]
 OUTLYING_GAP = 1.5  # a value this many ranges beyond all the others is an outlier

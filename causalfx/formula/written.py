@@ -1,16 +1,18 @@
 """The terms in the treatment, for the methods that fit a formula as written."""
 
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from causalfx.data.rows import Array
 from causalfx.formula.design import Design
 from causalfx.formula.factors import Variable
 from causalfx.formula.terms import Columns, Values, check_width
 from causalfx.formula.treatment import Treatment
-from causalfx.rows import Array
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class WrittenTerms:
     modifier_terms: tuple[Columns, ...]  # what the treatment is multiplied by
     treatments: tuple[Treatment, ...]
     values: Values  # of the variables in those terms, for every complete row
+    covariate_names: list[list[str]]  # of the columns of each term
 
     @staticmethod
     def of(design: Design) -> "WrittenTerms":
@@ -32,10 +35,21 @@ class WrittenTerms:
         )
         modifiers = tuple(Columns.learn(term, values) for term in dict.fromkeys(others) if term)
         needed = {v: values[v].copy() for term in terms for v in term.variables}
-        return WrittenTerms(terms, modifiers, treatments, needed)
+        about = design.description
+        by_term = groupby(zip(about.covariate_terms, about.covariate_names), key=itemgetter(0))
+        covariates = [[name for _, name in own] for _, own in by_term]
+        return WrittenTerms(terms, modifiers, treatments, needed, covariates)
 
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
+
+    @property
+    def names(self) -> list[list[str]]:
+        return [term.names for term in self.terms]
+
+    @property
+    def modifier_names(self) -> list[list[str]]:
+        return [term.names for term in self.modifier_terms]
 
     def take(self, position: Array) -> "WrittenTerms":
         return replace(self, values={v: column[position] for v, column in self.values.items()})

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from causalfx.data.rows import Array
 from causalfx.report import style
-from causalfx.rows import Array
 
 
 def overlap(ax: Any, lines: dict[str, tuple[Array, Array]], limit: float, name: str) -> Any:
@@ -26,8 +26,8 @@ def overlap(ax: Any, lines: dict[str, tuple[Array, Array]], limit: float, name: 
 
 def propensities(ax: Any, by_arm: dict[str, Array], name: str) -> Any:
     ax, entries = style.axes(ax), []
-    for i, (label, chances) in enumerate(by_arm.items()):
-        counts, edges = np.histogram(chances, 40, (0, 1))
+    for i, (label, propensities) in enumerate(by_arm.items()):
+        counts, edges = np.histogram(propensities, 40, (0, 1))
         entries.append(
             (ax.stairs(100 * counts / counts.sum(), edges, linewidth=1.5, **style.look(i)), label)
         )

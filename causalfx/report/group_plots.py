@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from causalfx.data.rows import Array
 from causalfx.report import style
-from causalfx.rows import Array
 
 
 def forest(

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalfx.core.families import Family
-from causalfx.core.inference import Estimates
+from causalfx.core.inference.estimates import Estimates
+from causalfx.core.model.families import Family
+from causalfx.data.rows import Array
 from causalfx.errors import CausalfxWarning, listing
 from causalfx.formula.design import Description
 from causalfx.report import numbers
 from causalfx.report.summary import Notes, Summary, Table
-from causalfx.rows import Array
 
 # The names of the tables' own columns.
 RESERVED = {"estimate", "std_error", "conf_low", "conf_high", "p_value", "versus", "scale", "n"}

@@ -9,11 +9,11 @@ import pandas as pd
 from causalfx.errors import CausalfxError, listing
 from causalfx.report import curve_plots, group_plots, numbers
 from causalfx.report.summary import Notes, Summary, Table
-from causalfx.results import curve_views
 from causalfx.results.common import Reported, outcome_words
-from causalfx.results.curve_tests import shared_doses
-from causalfx.results.dose_response import DoseResponse
-from causalfx.results.subgroups import Subgroups
+from causalfx.results.curve import views
+from causalfx.results.curve.dose_response import DoseResponse
+from causalfx.results.curve.tests import shared_doses
+from causalfx.results.groups.subgroups import Subgroups
 
 
 class Comparison(Reported):
@@ -30,7 +30,7 @@ class Comparison(Reported):
     >>> fit = dose_response("y ~ treat(dose) + x1 + x2", datasets.simulate("kink").data)
     >>> from causalfx import compare
     >>> compare({"flexible": fit}, at=[0]).table.quantity.tolist()
-    ['Mean at dose = 0', 'Average slope']
+    ['Average effect', 'Mean at dose = 0', 'Average slope']
     """
 
     def __init__(self, fits: Any, at: Any, stars: bool, level: float) -> None:
@@ -113,14 +113,14 @@ class Comparison(Reported):
         if len(first._about.treatments) > 1:
             raise CausalfxError("Surfaces cannot share a plot. Plot each fit on its own axes.")
         lines = [
-            curve_views.series(
+            views.series(
                 curve, name if curve.level is None else f"{name}, {curve.level}", self._level
             )
             for name, fit in self._fits.items()
             for curve in fit._fits
         ]
         treatment = first._about.treatments[0]
-        names = (treatment.name, curve_views.mean_words(first._about, first._fits[0]), None)
+        names = (treatment.name, views.mean_words(first._about, first._fits[0]), None)
         return (curve_plots.levels if treatment.levels else curve_plots.curves)(
             ax, lines, names, self._level
         )
@@ -131,7 +131,7 @@ def _method(fit: Any) -> str:
 
 
 def _target(fit: Any) -> str:
-    return (fit._fits[0] if isinstance(fit, DoseResponse) else fit._partition).problem.target
+    return (fit._fits[0] if isinstance(fit, DoseResponse) else fit._partition).study.population
 
 
 def _named(fits: Any) -> dict[str, Any]:
@@ -177,9 +177,10 @@ def _quantities(fit: Any, at: Any, level: float) -> pd.DataFrame:
         labelled(fit.conf_int(at=at, level=level), "Mean at"),
         fit._about.treatments[0].levels,
     )
-    if not levels:
-        return pd.concat([means, labelled(fit.average_slope(level=level), "Average slope")])
-    effects = fit.contrast(levels[1:], versus=levels[0], level=level)
-    return pd.concat(
-        [means, labelled(effects, "Effect of", f" against {numbers.label(levels[0])}")]
-    )
+    effects = fit.average_effect(level=level)
+    if levels:
+        return pd.concat(
+            [labelled(effects, "Effect of", f" against {numbers.label(levels[0])}"), means]
+        )
+    slopes = labelled(fit.average_slope(level=level), "Average slope")
+    return pd.concat([labelled(effects, "Average effect"), means, slopes])

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import real_outcomes
+import shapes
 from cases import DATA_HELP, curve_cases, ihdp, simulated
 from harness import covers, geometric_mean, means, over_seeds, parser, show, width
 from random_designs import random_curve, random_trial
 
-from causalfx import DataError, dose_response, subgroups
+from causalfx import dose_response, subgroups
 
 # vignettes/benchmarks.md says who each peer is, and how it was run.
 PEER_MISE = {
@@ -90,12 +92,31 @@ def tree_run(draw, rows, method, seed):
     }
 
 
-def unless_refused(run, seed):
-    """A covariate that happens to split the outcome's values cleanly is refused as a twin."""
-    try:
-        return run(seed) | {"refused": False}
-    except DataError:
-        return {"refused": True}
+def shape_run(shape, arms, seed):
+    data, (at, versus), truth = shapes.draw(shape, 2000, seed, arms=arms)
+    table = dose_response("y ~ treat(a) + .", data).contrast(at, versus=versus)
+    return {
+        "bias": table["estimate"][0] - truth,
+        "coverage": covers(table, [truth]).mean(),
+        "width": width(table),
+    }
+
+
+def shapes_table(options):
+    runs = {
+        f"{shape.__name__}, {kind}": partial(shape_run, shape, kind == "arms")
+        for shape in shapes.SHAPES
+        for kind in ("dose", "arms")
+    }
+    show(f"Shapes of confounding, {options.seeds} seeds", means(runs, options))
+
+
+def real_table(options):
+    cases = {name: partial(real_outcomes.shuffled, name) for name in real_outcomes.STUDIES}
+    table, linear = (curve_table(cases, options, method) for method in ("two_stage", "linear"))
+    table["mise over linear's"] = table["mise"] / linear["mise"]
+    table["linear's coverage"] = linear["coverage"]
+    show(f"Real outcomes, {options.seeds} seeds", table.drop(columns=["seconds", "mise", "width"]))
 
 
 def random_tables(options):
@@ -103,8 +124,8 @@ def random_tables(options):
     curves, trees = {}, {}
     for rows in (200, 1000, 4000):
         run = partial(curve_run, partial(random_curve, rows), "two_stage")
-        runs = over_seeds(partial(unless_refused, run), options)
-        curves[f"{rows} rows"] = dict(runs[["refused", "band", "coverage"]].mean()) | {
+        runs = over_seeds(run, options)
+        curves[f"{rows} rows"] = dict(runs[["band", "coverage"]].mean()) | {
             "runs under 50%": np.mean(runs["coverage"] < 0.5),
             "mise": geometric_mean(runs["mise"]),
             "width": geometric_mean(runs["width"]),
@@ -112,19 +133,20 @@ def random_tables(options):
     show("Random curves", pd.DataFrame(curves).T)
     for rows in (500, 2000):
         run = partial(tree_run, partial(random_trial, rows + FRESH_ROWS), rows, "honest")
-        runs = over_seeds(partial(unless_refused, run), options)
+        runs = over_seeds(run, options)
         trees[f"{rows} rows"] = dict(runs.mean()) | {"pehe": geometric_mean(runs["pehe"])}
     show("Random trials", pd.DataFrame(trees).T)
 
 
 def main():
+    tables = {"random": random_tables, "shapes": shapes_table, "real": real_table}
     arguments = parser(__doc__, seeds=100)
-    arguments.add_argument("kind", choices=["curves", "large", "subgroups", "random"])
+    arguments.add_argument("kind", choices=["curves", "large", "subgroups", *tables])
     arguments.add_argument("--data", type=Path, help=DATA_HELP)
     arguments.add_argument("--method")
     options = arguments.parse_args()
-    if options.kind == "random":
-        return random_tables(options)
+    if options.kind in tables:
+        return tables[options.kind](options)
     if options.kind == "subgroups":
         trials = {
             name: (partial(simulated, name, n + FRESH_ROWS), n) for name, n in TRIAL_ROWS.items()

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from causalfx.core.families import Family
-from causalfx.core.inference import Estimates, matrix_root
-from causalfx.core.sandwich import Noise
-from causalfx.rows import Array
-
-# The weight of squared biases that arise only if the cautious prior is right and the fitted one
-# wrong. With a half, a 95% interval about an unbiased cautious fit covers 91% at the very worst.
-BIAS_SHARE = 0.5
+from causalfx.core.curves.coefficients import Coefficients
+from causalfx.core.inference.estimates import Estimates, matrix_root
+from causalfx.core.inference.sandwich import Noise
+from causalfx.core.model.covariates import variables_of
+from causalfx.core.model.families import Family
+from causalfx.core.model.terms import Specification
+from causalfx.data.rows import Array
 
 
 @dataclass(frozen=True)
@@ -27,32 +26,51 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class Leftover:
+    """How far confounding that is too fine for the model may still move the average effect."""
+
+    shift: float
+    std_error: float  # of that effect, before the shift is allowed for
+    variables: tuple[int, ...]  # of the finest terms
+
+    @staticmethod
+    def of(design: Specification, shifts: Array, variances: Array) -> "Leftover | None":
+        """For the effect that moved most. None if the selection came to an end by itself."""
+        if not (finest := [term.covariates for term in design.terms if term.finest]):
+            return None
+        worst = np.argmax(shifts**2 / variances)
+        return Leftover(
+            shifts[worst], np.sqrt(variances[worst]), tuple(sorted(variables_of(finest)))
+        )
+
+
+@dataclass(frozen=True)
 class Curve:
     """The link of the mean outcome is `basis(doses) @ coef`.
 
-    `cautious` holds the coefficients of a fit that is shrunk much less. The error of the curve
-    is that fit's noise, the bias that may remain in it, and the gap between the two.
+    Its error is the undersmoothed fit's noise and bias, and the gap between the two fits.
     """
 
     basis: Callable[[Array], Array]
     coef: Array
-    cautious: Array
+    undersmoothed: Array
     noise: Noise
-    link: Family
+    family: Family
     label: str
     bias: Array | float = 0.0
-    leak: Array | float = 0.0  # the part of the bias that is there even if the curve is flat
+    null_bias: Array | float = 0.0  # the part of the bias that is there even if the curve is flat
     notes: tuple[str, ...] = ()
     trace: Trace | None = None
+    slopes: Estimates | None = None  # of the partially linear model, one for each dose
+    leftover: Leftover | None = None
+    coefficients: Coefficients | None = None  # of a regression as written
     domain: tuple[float, float] = (-np.inf, np.inf)  # the doses that the method has estimated
     adjusted: bool = True
-    borrowed: bool = False  # whether the cautious fit is another method's
-    raw_doses: bool = False  # whether `basis` takes the user's units, and not the core's
+    as_written: bool = False  # whether it is the formula's own shape, in the user's units
 
     @property
     def gap(self) -> Array:
-        """The part of the error that is due to the estimate's distance from the cautious fit."""
-        return (self.coef - self.cautious) * (1 if self.borrowed else np.sqrt(BIAS_SHARE))
+        return self.coef - self.undersmoothed
 
     def recentred(self, mean: Callable[[Array], Array], label: str) -> "Curve":
         """Another estimate of the same curve, whose intervals widen by its gap from this one."""
@@ -65,14 +83,13 @@ class Curve:
             by_cluster = by_cluster[0], np.pad(by_cluster[1], ((0, 0), (1, 0)))
         return replace(
             self,
-            basis=_Prefixed(mean, self.basis, self.link),
+            basis=_Prefixed(mean, self.basis, self.family),
             coef=np.r_[1.0, 0 * self.coef],
-            cautious=np.r_[0.0, self.cautious],
+            undersmoothed=np.r_[0.0, self.undersmoothed],
             noise=Noise(padded(self.noise.covariance), self.noise.df, by_cluster),
             bias=padded(self.bias),
-            leak=padded(self.leak),
+            null_bias=padded(self.null_bias),
             label=label,
-            borrowed=True,
         )
 
 
@@ -80,10 +97,10 @@ class Curve:
 class _Prefixed:
     mean: Callable[[Array], Array]
     basis: Callable[[Array], Array]
-    link: Family
+    family: Family
 
     def __call__(self, doses: Array) -> Array:
-        return np.c_[self.link.link(self.mean(doses)), self.basis(doses)]
+        return np.c_[self.family.link(self.mean(doses)), self.basis(doses)]
 
 
 @dataclass(frozen=True)
@@ -106,31 +123,26 @@ class CurveSet:
         gaps = linalg.block_diag(*(curve.gap[:, None] for curve in curves))
         light = tuple(replace(c, noise=replace(c.noise, by_cluster=None)) for c in curves)
         return CurveSet(
-            light, np.split(np.c_[root("bias"), gaps], edges), np.split(root("leak"), edges)
+            light, np.split(np.c_[root("bias"), gaps], edges), np.split(root("null_bias"), edges)
         )
 
-    def scores(self, level: int, doses: Array, for_test: bool = False) -> Estimates:
-        """The curve on its link's scale. A test uses the cautious fit, which nulls do not bias."""
+    def on_link_scale(self, level: int, doses: Array, *, for_test: bool = False) -> Estimates:
+        """The curve on its link's scale. A test uses the undersmoothed fit."""
         curve = self.curves[level]
         basis = curve.basis(doses)
-        coef, roots = (curve.cautious, self.null_roots) if for_test else (curve.coef, self.roots)
+        coef, roots = (
+            (curve.undersmoothed, self.null_roots) if for_test else (curve.coef, self.roots)
+        )
         return Estimates(basis @ coef, basis @ roots[level], curve.noise.df)
 
-    def slopes(
-        self, level: int, below: Array, above: Array, step: Array, for_average: bool = False
-    ) -> Estimates:
-        """The derivative of the mean, between close doses that are `step` apart.
-
-        An average cancels noise but not shrinkage, so it is taken of the cautious fit.
-        """
+    def slopes(self, level: int, below: Array, above: Array, step: Array) -> Estimates:
+        """The derivative of the mean, between close doses that are `step` apart."""
         curve, coef, root = self.curves[level], self.curves[level].coef, self.roots[level]
-        if for_average and not curve.borrowed:
-            coef, root = curve.cautious, root[:, : -len(self.curves)]  # the last columns are gaps
         low, high = curve.basis(below), curve.basis(above)
         middle, change = (low + high) / 2, (high - low) / step[:, None]
-        rise, mean = change @ coef, curve.link.mean(middle @ coef)
-        stretch = curve.link.variance(mean)
-        gradient = change + (curve.link.variance_slope(mean) * rise)[:, None] * middle
+        rise, mean = change @ coef, curve.family.mean(middle @ coef)
+        stretch = curve.family.variance(mean)
+        gradient = change + (curve.family.variance_slope(mean) * rise)[:, None] * middle
         return Estimates(stretch * rise, stretch[:, None] * gradient @ root, curve.noise.df)
 
 

@@ -4,22 +4,23 @@ import numpy as np
 
 from causalfx.core.curves.curve import Curve
 from causalfx.core.curves.parametric import covariate_design
-from causalfx.core.dose_basis import coefficients, projection
-from causalfx.core.problem import Problem
-from causalfx.core.regression import least_squares, whitener
-from causalfx.core.sandwich import Noise, effective_units
-from causalfx.rows import Array, scramble
+from causalfx.core.inference.sandwich import Noise, effective_units
+from causalfx.core.model.regression import least_squares
+from causalfx.core.model.ridge import whitener
+from causalfx.core.model.treatment import GridBasis, coefficients
+from causalfx.core.nuisance.study import Study
+from causalfx.data.rows import Array, scramble
 
 REPLICATES = 100
 BOOTSTRAP_STREAM = 100
 
 
-def fit(problem: Problem) -> Curve:
-    sample, basis = problem.sample, problem.basis
+def fit(study: Study, basis: GridBasis) -> Curve:
+    sample = study.sample
     rows = sample.gather()
-    design, offset = covariate_design(problem, rows), rows.outcome.mean()
+    design, offset = covariate_design(study, rows), rows.outcome.mean()
     centre, scale = rows.dose.mean(), rows.dose.std()
-    dose, at = (rows.dose[:, 0] - centre) / scale, (basis.anchors()[:, 0] - centre) / scale
+    dose, at = (rows.dose[:, 0] - centre) / scale, (basis.grid()[:, 0] - centre) / scale
 
     def curve(weight: Array) -> Array:
         expected = design @ least_squares(dose, design, weight)
@@ -30,13 +31,13 @@ def fit(problem: Problem) -> Curve:
 
         own = score(dose)
         terms = np.column_stack([np.ones(len(rows)), dose, dose**2, own, own**2, dose * own])
-        mixing = whitener(terms)
+        mixing = whitener(terms.T).T
         coef = mixing @ least_squares(rows.outcome - offset, terms @ mixing, weight)
         scores, share = score(at[:, None]), weight / weight.sum()
         mean = scores @ share
         return offset + coef @ [np.ones(len(at)), at, at**2, mean, scores**2 @ share, at * mean]
 
-    project = projection(basis)
+    project = basis.projection()
     coef = coefficients(project, curve(rows.weight))
     # A unit's bootstrap weight depends on the unit alone, so curves by level share their draws.
     draws = (
@@ -49,7 +50,7 @@ def fit(problem: Problem) -> Curve:
         effective_units(np.bincount(np.unique(rows.unit, return_inverse=True)[1], rows.weight)) - 6,
         REPLICATES,
     )
-    shared = (np.arange(REPLICATES), errors) if sample.layout.clustered else None
+    shared = (np.arange(REPLICATES), errors) if sample.schema.clustered else None
     label = "Generalised propensity score, with bootstrap intervals that assume its quadratic model"
     noise = Noise(errors.T @ errors, max(df, 2), shared)
-    return Curve(basis.exact, coef, coef, noise, problem.link.unlinked(), label)
+    return Curve(basis.exact, coef, coef, noise, study.family.unlinked(), label)

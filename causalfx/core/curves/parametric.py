@@ -5,20 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from causalfx.core.curves.coefficients import Coefficients
 from causalfx.core.curves.curve import Curve
-from causalfx.core.families import Family, Poisson
-from causalfx.core.problem import Problem
-from causalfx.core.regression import (
+from causalfx.core.inference.estimates import Estimates, matrix_root
+from causalfx.core.inference.sandwich import RegressionInfluence, effective_units
+from causalfx.core.model.families import Family, Poisson
+from causalfx.core.model.regression import (
     as_written,
     glm,
     least_squares,
     multinomial_logit,
-    whitener,
     with_constant,
 )
-from causalfx.core.sandwich import Scores, effective_units
+from causalfx.core.model.ridge import whitener
+from causalfx.core.nuisance.study import Study
+from causalfx.data.rows import Array, Rows
 from causalfx.errors import DataError
-from causalfx.rows import Array, Rows
 
 SPREAD_RANK = 6  # directions in which rows' predictions depart from the curve
 CELLS = 2_000_000  # predictions that are held at once
@@ -27,8 +29,8 @@ FEW_ROWS = 5
 REGRESSIONS = {"gaussian": "Least squares", "binomial": "Logistic regression"}
 
 
-def covariate_design(problem: Problem, rows: Rows) -> Array:
-    return with_constant(as_written(rows, problem.sample.layout))
+def covariate_design(study: Study, rows: Rows) -> Array:
+    return with_constant(as_written(rows, study.sample.schema))
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,14 @@ class _Standardised:
     centre: Array
     mixing: Array  # from the centred dose terms to the rest of the design
     coef: Array
-    link: Family
+    family: Family
     share: Array
     directions: Array
 
     def means(self, doses: Array) -> tuple[Array, Array]:
         terms = (self.written.at(doses) - self.centre) @ self.mixing
         size = self.fixed.shape[1]
-        return terms, self.link.mean(self.fixed @ self.coef[:size] + terms @ self.coef[size:])
+        return terms, self.family.mean(self.fixed @ self.coef[:size] + terms @ self.coef[size:])
 
     def __call__(self, doses: Array) -> Array:
         pieces = min(len(doses), len(doses) * len(self.share) // CELLS + 1)
@@ -55,13 +57,13 @@ class _Standardised:
 
     def _columns(self, doses: Array) -> Array:
         terms, means = self.means(doses)
-        mean, slope = means @ self.share, self.link.variance(means) * self.share
+        mean, slope = means @ self.share, self.family.variance(means) * self.share
         on_terms = np.sum(
             terms * (slope if terms.shape[1] > 1 else slope.sum(1)[:, None])[..., None], 1
         )
         departures = (means - mean[:, None]) @ self.directions
         gradient = np.c_[slope @ self.fixed, on_terms, departures]
-        return np.c_[self.link.link(mean), gradient / self.link.variance(mean)[:, None]]
+        return np.c_[self.family.link(mean), gradient / self.family.variance(mean)[:, None]]
 
 
 def _identified(terms: Array, fixed: Array, changes: Array) -> Array:
@@ -84,67 +86,103 @@ def _identified(terms: Array, fixed: Array, changes: Array) -> Array:
 
 
 def _fit(
-    problem: Problem, rows: Rows, fixed: Array, weight: Array, leverage: bool, label: str
+    study: Study,
+    rows: Rows,
+    named: Array,
+    names: list[list[str]],
+    weight: Array,
+    *,
+    leverage: bool,
+    label: str,
 ) -> Curve:
-    """Regress the outcome on `fixed` and the dose's terms, and average over the rows."""
-    layout, written = problem.sample.layout, problem.written.take(rows.position)
-    link = problem.link
-    if isinstance(link, Poisson):  # the textbook's exponential, which never turns into a line
-        link = replace(link, knee=1e6 * link.knee)
+    """Regress the outcome on the dose's terms and the `named` columns, and average over rows."""
+    fixed = with_constant(named)
+    schema, written = study.sample.schema, study.written.take(rows.position)
+    family = study.family
+    if isinstance(family, Poisson):  # the textbook's exponential, which never turns into a line
+        family = replace(family, knee=1e6 * family.knee)
     terms = written.observed()
     centre = terms.mean(0)
     mixing = _identified(terms - centre, fixed, written.at(written.probes()) - terms)
     design = np.c_[fixed, (terms - centre) @ mixing]
-    offset = rows.outcome.mean() if link.linear else 0.0
-    coef = glm(rows.outcome - offset, design, weight, link)
+    offset = rows.outcome.mean() if family.linear else 0.0
+    coef = glm(rows.outcome - offset, design, weight, family)
     coef[0] += offset
     share = rows.weight / rows.weight.sum()
     shape = _Standardised(
-        written, fixed, centre, mixing, coef, link, share, np.zeros((len(rows), 0))
+        written, fixed, centre, mixing, coef, family, share, np.zeros((len(rows), 0))
     )
     means = shape.means(written.probes())[1]
     spread = np.linalg.svd(means - (means @ share)[:, None], full_matrices=False)[2]
     shape = replace(shape, directions=spread[:SPREAD_RANK].T)
 
-    fitted = link.mean(design @ coef)
-    slope = link.variance(fitted)
-    whitened = whitener(design * np.sqrt(weight * slope * len(rows))[:, None])
+    fitted = family.mean(design @ coef)
+    slope = family.variance(fitted)
+    root = whitener(design.T * np.sqrt(weight * slope * len(rows)))
     extra = len(shape.directions.T)
-    scores = Scores.of(
-        rows.unit if layout.clustered else None,
-        design.T,
-        np.pad(whitened @ whitened.T, ((1, extra), (0, 0))),
-        whitened.T[: None if leverage or layout.clustered else 0],
-        weight * slope,
-        (rows.outcome - fitted) / slope,
-        np.pad(shape.directions.T * share, ((1 + len(coef), 0), (0, 0))),
+    influence = RegressionInfluence(
+        bread=np.pad(root.T @ root, ((1, extra), (0, 0))),
+        root=root if leverage or schema.clustered else root[:0],
     )
-    noise = scores.noise(max(effective_units(rows.weight) - len(coef), 2))
+    direct = np.pad(shape.directions.T * share, ((1 + len(coef), 0), (0, 0)))
+    residual = (rows.outcome - fitted) / slope
+    meat = influence.meat(design.T, weight * slope, residual, direct, schema.clusters(rows))
+    noise = influence.noise(meat, max(effective_units(rows.weight) - len(coef), 2))
     notes: tuple[str, ...] = ()
-    if layout.arms and (fewest := np.bincount(rows.arm).min()) < FEW_ROWS:
+    if schema.arms and (fewest := np.bincount(rows.arm).min()) < FEW_ROWS:
         noise = replace(noise, df=fewest - 1)
         notes = (f"An arm has only {fewest} rows, so its intervals assume normal noise.",)
+    own = slice(1, 1 + len(coef))
+    if isinstance(family, Poisson):
+        coef = coef + np.log(family.knee) * np.eye(len(coef))[0]
+    coefficients = Coefficients.of(
+        np.c_[np.ones(len(rows)), terms, named],
+        [["Intercept"], *written.names, *names],
+        design,
+        Estimates(coef, matrix_root(noise.covariance[own, own]), noise.df),
+    )
     first = np.eye(len(noise.covariance))[0]
-    return Curve(shape, first, first, noise, link, label, notes=notes, raw_doses=True)
+    return Curve(
+        shape,
+        first,
+        first,
+        noise,
+        family,
+        label,
+        notes=notes,
+        coefficients=coefficients,
+        as_written=True,
+    )
 
 
-def linear(problem: Problem) -> Curve:
-    rows = problem.sample.gather()
-    model = REGRESSIONS.get(problem.link.name, f"{problem.link.name.title()} regression")
+def linear(study: Study) -> Curve:
+    rows = study.sample.gather()
+    model = REGRESSIONS.get(study.family.name, f"{study.family.name.title()} regression")
     label = f"{model} on the formula as written, averaged over rows"
-    return _fit(problem, rows, covariate_design(problem, rows), rows.weight, True, label)
+    schema, names = study.sample.schema, study.written.covariate_names
+    return _fit(
+        study, rows, as_written(rows, schema), names, rows.weight, leverage=True, label=label
+    )
 
 
-def ipw(problem: Problem) -> Curve:
+def ipw(study: Study) -> Curve:
     """A marginal structural model. As in the textbook, the weights are treated as known."""
-    rows = problem.sample.gather()
-    modifiers = problem.written.take(rows.position).modifiers()
-    fixed, full = with_constant(modifiers), covariate_design(problem, rows)
+    rows = study.sample.gather()
+    modifiers = study.written.take(rows.position).modifiers()
+    fixed, full = with_constant(modifiers), covariate_design(study, rows)
     full = with_constant(np.c_[full, modifiers])
-    logs = _log_likelihood(rows, fixed, problem) - _log_likelihood(rows, full, problem)
+    logs = _log_likelihood(rows, fixed, study) - _log_likelihood(rows, full, study)
     weights = np.exp(np.minimum(logs, 50))
     label = "Marginal structural model with stabilised inverse probability weights"
-    curve = _fit(problem, rows, fixed, weights * rows.weight, False, label)
+    curve = _fit(
+        study,
+        rows,
+        modifiers,
+        study.written.modifier_names,
+        weights * rows.weight,
+        leverage=False,
+        label=label,
+    )
     note = (
         f"The largest weight is {weights.max():.0f}, against a mean of 1 if all is well, and the "
         f"weighted rows are worth {effective_units(weights):,.0f} of {len(rows):,}. A few rows "
@@ -154,9 +192,9 @@ def ipw(problem: Problem) -> Curve:
     return replace(curve, notes=curve.notes + (note,) * bool(weights.max() > EXTREME_WEIGHT))
 
 
-def _log_likelihood(rows: Rows, design: Array, problem: Problem) -> Array:
+def _log_likelihood(rows: Rows, design: Array, study: Study) -> Array:
     """Of each row's own treatment: by a multinomial logit, or by a normal model of a dose."""
-    arms, weight = problem.sample.layout.arms, rows.weight / rows.weight.mean()
+    arms, weight = study.sample.schema.arms, rows.weight / rows.weight.mean()
     if not arms:
         dose = rows.dose[:, 0] - rows.dose.mean()
         residual = dose - design @ least_squares(dose, design, weight)

@@ -7,36 +7,36 @@ path of penalties.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from causalfx.core.dose_basis import CurveBasis, projection
-from causalfx.rows import Array
+from causalfx.core.model.treatment import CurveBasis
+from causalfx.data.rows import Array
 
-LENGTHS = (0.25, 0.4, 0.7, 1.2, 2.2)
+LENGTHS = (0.3, 0.7, 1.5)  # in standard deviations of the dose
 TRENDS = (0, 10)  # the weight of a straight line that is added to a kernel
-KNEES = np.linspace(-1.5, 1.5, 16)  # where a line may break or jump, in standard deviations
-SIMPLE_ODDS = 4.0  # the prior weight of a line or a parabola, against 1 for most other kernels
-KNEE_ODDS = 9.0  # of all the broken lines together
-STEP_ODDS = 2.0  # likewise
-ADAPTIVE_ODDS = 0.2  # less, since that kernel has already seen the pseudo-outcomes
+KNEES = np.linspace(-1.5, 1.5, 16)  # where a line may break, in standard deviations
+RISES = (0.1, 0.5, 1.2)  # how far from its middle an S-shaped curve levels off
+SIMPLE_ODDS = 4.0  # the prior weight of a line or a parabola, against 1 for a general kernel
+SHAPE_ODDS = 9.0  # of all the broken lines together, and of all the S-shaped curves
+SIGNALS = (0.7, 300)  # of the weakest candidate over the noise, and of the strongest over the data
 PENALTIES = 16
 SPLITS = 40
 
-Kernel = tuple[str, float, Array]  # a name, a prior weight, and the values at the anchors
+Kernel = tuple[str, float, Array]  # a name, a prior weight, and the values on the grid
 
 
 def smoothed_columns(basis: CurveBasis) -> Array:
     """The functions that the second stage shrinks: all but the constant and the jumps."""
-    return np.flatnonzero(~np.isin(basis.kinds, ["constant", "jump", "segment"]))
+    return np.flatnonzero(~basis.among("constant", "jump", "beyond a gap"))
 
 
-def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[Kernel]:
-    """Candidate kernels at the anchors: smooth and rough, on each plausible scale of the dose."""
-    own = [each.scales(values) for each, values in zip(basis.doses, anchors.T)]
+def _kernels(basis: CurveBasis, grid: Array) -> Iterator[Kernel]:
+    """Candidate kernels on the grid: smooth and rough, on each plausible scale of the dose."""
+    own = [each.scales(values) for each, values in zip(basis.doses, grid.T)]
     raw = np.column_stack([forms[0] for forms in own])
     if any(len(forms) > 1 for forms in own):
         other = np.column_stack([forms[-1] for forms in own])
@@ -55,21 +55,11 @@ def _kernels(basis: CurveBasis, anchors: Array) -> Iterator[Kernel]:
                 yield f"{name}{' + line' * bool(trend)}{scale}", 1.0, kernel + trend * (raw @ raw.T)
     for knee in KNEES if len(own) == 1 else ():
         below, above = np.minimum(raw - knee, 0), np.maximum(raw - knee, 0)
-        yield f"broken line {knee:+.1f}", KNEE_ODDS / len(KNEES), below @ below.T + above @ above.T
-        step = np.clip((raw - knee) / 0.1, -1, 1)  # as wide as the knees are apart
-        yield f"step {knee:+.1f}", STEP_ODDS / len(KNEES), step @ step.T + raw @ raw.T
-
-
-def _adaptive_kernel(places: Array, curve: Array) -> Kernel:
-    """A spline that is rough where `curve` bends, and stiff elsewhere, as in trend filtering."""
-    line = np.c_[np.ones(len(places)), places]
-    hinges = np.maximum(places[:, None] - places[1:-1], 0)
-    hinges -= line @ np.linalg.lstsq(line, hinges)[0]
-    turns = np.abs(np.diff(np.diff(curve) / np.diff(places)))
-    bends = hinges * (turns + 0.03 * turns.max() + 1e-12) @ hinges.T
-    straight = np.outer(places, places)
-    kernel = bends / np.trace(bends) + 3 * straight / np.trace(straight)
-    return "adaptive spline", ADAPTIVE_ODDS, kernel
+        yield f"broken line {knee:+.1f}", SHAPE_ODDS / len(KNEES), below @ below.T + above @ above.T
+    for middle, rise in product(KNEES[::2] + 0.1, RISES) if len(own) == 1 else ():
+        curve = np.tanh((raw - middle) / rise)
+        odds = SHAPE_ODDS * rise / sum(RISES) / len(KNEES[::2])
+        yield f"S-shape {middle:+.1f}, width {rise}", odds, curve @ curve.T + 0.1 * raw @ raw.T
 
 
 @dataclass(frozen=True)
@@ -85,46 +75,23 @@ class Candidates:
     odds: Array  # each kernel's prior weight
 
     @staticmethod
-    def of(basis: CurveBasis, precision: Array, pull: Array) -> "Candidates":
-        """`pull` is the precision times the pseudo-outcomes, which exists even in gaps."""
-        anchors, own = basis.anchors(), smoothed_columns(basis)
+    def of(basis: CurveBasis, precision: Array, score: Array) -> "Candidates":
+        """`score` is the precision times the pseudo-outcomes, which exists even in gaps."""
+        grid, own = basis.grid(), smoothed_columns(basis)
         sizes, axes = np.linalg.eigh(precision)
         known = sizes > 1e-11 * sizes.max()
         root = axes[:, known] * np.sqrt(sizes[known])
-        observed = pull @ axes[:, known] / np.sqrt(sizes[known])
-        under = partial(Candidates._under, projection(basis)[own], root, observed)
-        fixed = under(*_kernels(basis, anchors))
-        if len(basis.doses) > 1:
-            return fixed
-        curve = basis.exact(anchors)[:, own] @ np.tensordot(fixed.evidence_weights(), fixed.fits())
-        places, first, back = np.unique(
-            basis.doses[0].scales(anchors[:, 0])[-1].round(4),
-            return_index=True,
-            return_inverse=True,
-        )
-        name, odds, kernel = _adaptive_kernel(places, curve[first])
-        return fixed + under((name, odds, kernel[np.ix_(back, back)]))
-
-    @staticmethod
-    def _under(project: Array, root: Array, observed: Array, *kernels: Kernel) -> "Candidates":
-        names, odds, matrices = map(np.array, zip(*kernels))
+        observed = score @ axes[:, known] / np.sqrt(sizes[known])
+        project = basis.projection()[own]
+        names, odds, matrices = map(np.array, zip(*_kernels(basis, grid)))
         priors = project @ matrices @ project.T
         values, directions = np.linalg.eigh(root.T @ priors @ root)
         values = np.maximum(values, 0)
-        path = np.geomspace(0.1, 300 * (observed @ observed + 1), PENALTIES)
+        path = np.geomspace(SIGNALS[0], SIGNALS[1] * (observed @ observed + 1), PENALTIES)
         amplitude = path / (values[:, -1:] + 1e-200)
         signal = amplitude[:, :, None] * values[:, None, :]
         to_coef = priors @ root @ directions
         return Candidates(observed, directions, signal, to_coef, amplitude, names, odds)
-
-    def __add__(self, other: "Candidates") -> "Candidates":
-        _, *parts = zip(vars(self).values(), vars(other).values())
-        return Candidates(self.observed, *map(np.concatenate, parts))
-
-    @property
-    def cornered(self) -> Array:
-        """Which kernels make curves with a corner."""
-        return np.array([name.startswith(("broken", "step", "adaptive")) for name in self.names])
 
     def fits(self) -> Array:
         """Each candidate's coefficients."""

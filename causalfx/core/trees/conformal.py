@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalfx.core.scores import Scorer
+from causalfx.core.trees.effects import EffectModel
 from causalfx.core.trees.tree import Tree
+from causalfx.data.rows import Array, Rows
 from causalfx.errors import DataError
-from causalfx.rows import Array, Rows
 
 
 def conformal_radius(residuals: Array, weights: Array, new_weights: Array, level: float) -> Array:
@@ -21,18 +21,11 @@ def conformal_radius(residuals: Array, weights: Array, new_weights: Array, level
     return np.r_[np.abs(residuals)[order], np.inf][np.searchsorted(weights[order].cumsum(), needed)]
 
 
-def _arm_weights(scorer: Scorer, rows: Rows) -> Array:
-    """For each arm, what carries its rows to the whole population."""
-    if len(scorer.shares) == 1 or not len(rows):
-        return np.ones((len(scorer.shares), len(rows)))
-    return 1 / scorer.clipped(scorer.chances(rows, held_out=False))
-
-
 @dataclass(frozen=True)
 class Calibration:
     """Residuals of rows that the model has not seen."""
 
-    scorer: Scorer
+    model: EffectModel
     tree: Tree
     leaf: Array
     arm: Array
@@ -40,17 +33,17 @@ class Calibration:
     weight: Array
 
     @staticmethod
-    def of(scorer: Scorer, tree: Tree, held: Rows) -> "Calibration":
-        arm = held.arm if len(scorer.shares) > 1 else np.zeros(len(held), int)
-        weight = _arm_weights(scorer, held)[arm, np.arange(len(held))] * held.weight
+    def of(model: EffectModel, tree: Tree, held: Rows) -> "Calibration":
+        arm = held.arm if model.arms > 1 else np.zeros(len(held), int)
+        weight = model.arm_weights(held)[arm, np.arange(len(held))] * held.weight
         # A new row counts as one of the population's, whose sampling weight is size-biased.
         typical = held.weight @ held.weight / held.weight.sum()
-        residual = scorer(held, held_out=False).residual
-        return Calibration(scorer, tree, tree.assign(held), arm, residual, weight / typical)
+        residual = model.residuals(held)
+        return Calibration(model, tree, tree.assign(held), arm, residual, weight / typical)
 
     def radii(self, rows: Rows, level: float) -> tuple[Array, Array, Array]:
         """Each row's radius, whether an enclosing node gave it, and whether no node could."""
-        leaf, weights = self.tree.assign(rows), _arm_weights(self.scorer, rows)
+        leaf, weights = self.tree.assign(rows), self.model.arm_weights(rows)
         arm_level = level ** (1 / len(weights))
         paths = self.tree.leaves()
         total, borrowed, short = np.zeros(len(leaf)), *np.zeros((2, len(leaf)), bool)

@@ -7,7 +7,7 @@ import numpy as np
 
 from causalfx.core.trees.scan import Evidence, Scan
 from causalfx.core.trees.tree import BINS, Binning, Cut, Histogram
-from causalfx.rows import Array, Rows
+from causalfx.data.rows import Array, Rows
 
 LEAST_ROWS = 20  # in each half of the data, for each group
 LEAST_ARM_ROWS = 5

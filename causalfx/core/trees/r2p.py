@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from causalfx.core.trees.tree import BINS, Binning, Cut, Histogram
-from causalfx.rows import Array
+from causalfx.data.rows import Array
 
 MOST_ROWS = 4000  # of a node, that are searched
 
@@ -48,7 +48,7 @@ class R2PSearch:
         return self.binning.cut(column, histogram.order[column, : place + 1])
 
     def _impurity(self, members: Array, inside: Array) -> Array:
-        """For each line of `inside`, that group's criterion, weighted by its rows."""
+        """For each group in `inside`, that group's criterion, weighted by its rows."""
         predicted, sizes = self.predicted[members], np.abs(self.residual[members])
         wide, narrow = np.zeros((2, len(inside)))
         for arm in range(self.arms):

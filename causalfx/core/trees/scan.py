@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from causalfx.core.sandwich import sum_by
+from causalfx.core.inference.sandwich import sum_by
 from causalfx.core.trees.tree import BINS, Histogram
-from causalfx.rows import Array
+from causalfx.data.rows import Array
 
 MOST_PAIRED = 40  # splitters whose products are tested
 PAIR_SHARE = 0.15  # of a test's level that goes to those products
@@ -62,13 +62,13 @@ class Scan:
             return cuts, np.sum(squares * self.rank**2, axis=1)
         cluster = np.unique(self.clusters, return_inverse=True)[1] * BINS
         cuts, trends = np.empty_like(self.share), np.empty(len(self.share))
-        for line, places in enumerate(self.histogram.places()):
+        for column, places in enumerate(self.histogram.places()):
             sums = np.bincount(cluster + places, self.residual, cluster.max() + BINS).reshape(
                 -1, BINS
             )
             left = sums.cumsum(1)
-            cuts[line] = np.sum((left - self.share[line] * left[:, -1:]) ** 2, axis=0)
-            trends[line] = np.sum((sums @ self.rank[line]) ** 2)
+            cuts[column] = np.sum((left - self.share[column] * left[:, -1:]) ** 2, axis=0)
+            trends[column] = np.sum((sums @ self.rank[column]) ** 2)
         return cuts, trends
 
     def single_p_values(self, allowed: Array) -> Array:
@@ -86,9 +86,9 @@ class Scan:
         levels = np.minimum(special.chdtrc(free, largest**2), (2.0**free - 1) * _two_sided(largest))
         return np.where(cuts > 0, np.where(self.labelled, levels, numeric), 1.0).clip(max=1)
 
-    def _row_ranks(self, lines: Array) -> Array:
+    def _row_ranks(self, columns: Array) -> Array:
         by_bin = np.take_along_axis(self.rank, np.argsort(self.histogram.order, axis=1), axis=1)
-        return np.take_along_axis(by_bin[lines], self.histogram.bins[lines], axis=1)
+        return np.take_along_axis(by_bin[columns], self.histogram.bins[columns], axis=1)
 
     def _ordered(self, usable: Array) -> Array:
         """Splitters whose order owes nothing to the scores, up to its direction."""
@@ -96,19 +96,21 @@ class Scan:
 
     def joint_trend(self, usable: Array) -> float:
         """The p-value of all the splitters' trends together, which finds many weak ones."""
-        pulls = (self._row_ranks(self._ordered(usable)) * self.residual).T
-        pulls = pulls if self.clusters is None else sum_by(self.clusters, pulls)[1]
-        if pulls.shape[1] < 2:
+        influence = (self._row_ranks(self._ordered(usable)) * self.residual).T
+        influence = influence if self.clusters is None else sum_by(self.clusters, influence)[1]
+        if influence.shape[1] < 2:
             return 1.0
-        weights, _, rank, _ = np.linalg.lstsq(pulls.T @ pulls, pulls.sum(0), rcond=1e-10)
-        return float(special.chdtrc(max(rank, 1), max(weights @ pulls.sum(0), 0)))
+        weights, _, rank, _ = np.linalg.lstsq(
+            influence.T @ influence, influence.sum(0), rcond=1e-10
+        )
+        return float(special.chdtrc(max(rank, 1), max(weights @ influence.sum(0), 0)))
 
     def best_pair(self, usable: Array) -> tuple[float, tuple[int, int]]:
         """The p-value of the strongest product of two splitters, allowing for the search."""
-        lines = self._ordered(usable)[:MOST_PAIRED]
-        if len(lines) < 2:
+        columns = self._ordered(usable)[:MOST_PAIRED]
+        if len(columns) < 2:
             return 1.0, (0, 0)
-        ranks = self._row_ranks(lines)
+        ranks = self._row_ranks(columns)
         means = (ranks * self.size) @ ranks.T / self.size.sum()
         sums, squares = (ranks * self.residual) @ ranks.T, self.residual**2
         if self.clusters is None:
@@ -116,16 +118,16 @@ class Scan:
             variance += means * (means * squares.sum() - 2 * (ranks * squares) @ ranks.T)
         else:
             products = (
-                ((ranks * line).T - mean) * self.residual[:, None]
-                for line, mean in zip(ranks, means)
+                ((ranks * column).T - mean) * self.residual[:, None]
+                for column, mean in zip(ranks, means)
             )
             variance = np.array(
                 [np.sum(sum_by(self.clusters, p)[1] ** 2, axis=0) for p in products]
             )
         z = np.triu(np.abs(sums) / np.sqrt(np.maximum(variance, 1e-300)), 1)
         first, second = np.unravel_index(np.argmax(z), z.shape)
-        pairs = len(lines) * (len(lines) - 1) / 2
-        return min(float(_two_sided(z.max())) * pairs, 1.0), (lines[first], lines[second])
+        pairs = len(columns) * (len(columns) - 1) / 2
+        return min(float(_two_sided(z.max())) * pairs, 1.0), (columns[first], columns[second])
 
     def test(self, allowed: Array) -> tuple[Array, float, tuple[int, int]]:
         """P-values for each splitter and for the best pair, adjusted for all the others."""

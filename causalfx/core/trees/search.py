@@ -5,14 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from causalfx.chunks import Chunks
-from causalfx.core.problem import Problem
-from causalfx.core.scores import Scored, Scorer
+from causalfx.core.model.covariates import Table
+from causalfx.core.model.fit import LeaveOneOut
+from causalfx.core.model.treatment import effect_basis
+from causalfx.core.nuisance.cross_fitting import CrossFit, fit_predictors
+from causalfx.core.nuisance.scores import Scorer, Scores, moment_for
+from causalfx.core.nuisance.study import Study
+from causalfx.core.selection.search import PROPOSERS
+from causalfx.core.trees.effects import EffectModel
 from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS, HonestSearch, roomy_cuts
 from causalfx.core.trees.r2p import R2PSearch
 from causalfx.core.trees.scan import Evidence, Scan
 from causalfx.core.trees.tree import Binning, Tree, grow
-from causalfx.rows import Array, Rows, Sample, scramble
+from causalfx.data.chunks import Chunks
+from causalfx.data.rows import Array, Rows, Sample, Schema, scramble
 
 SPLIT_STREAM = 2
 MOST_SEARCHED_ROWS = 200_000  # half of them choose the cuts; every other row estimates
@@ -29,7 +35,7 @@ class Halves:
 
     @staticmethod
     def of(sample: Sample) -> "Halves":
-        width = sample.pilot.numeric.shape[1] + sample.pilot.codes.shape[1] + 1
+        width = sample.subsample.numeric.shape[1] + sample.subsample.codes.shape[1] + 1
         most = min(MOST_SEARCHED_ROWS, max(MOST_SEARCHED_CELLS // width, 20_000))
         # Whole clusters are drawn, and a search needs enough of them.
         return Halves(sample.seed, min(max(most / sample.count, 100 / sample.units), 1.0))
@@ -49,12 +55,12 @@ class Search:
     rows: Rows
     binning: Binning
     bins: Array
-    scorer: Scorer | None  # None if the rows are too few to halve
+    model: EffectModel | None  # None if the rows are too few to halve
     tree: Tree
 
     @staticmethod
-    def run(problem: Problem, settings: Any, level_counts: tuple[int, ...]) -> "Search":
-        sample, arms = problem.sample, problem.sample.layout.arms
+    def run(study: Study, settings: Any, level_counts: tuple[int, ...]) -> "Search":
+        sample, arms = study.sample, study.sample.schema.arms
         halves = Halves.of(sample)
         rows = (sample if halves.share == 1 else sample.where(halves.searched)).gather()
         binning = Binning.fit(rows.splitters, level_counts)
@@ -62,21 +68,35 @@ class Search:
         first = halves.discovery(rows)
         if not (_can_fit(rows[first], arms) and _can_fit(rows[~first], arms)):
             return search
-        discovery = _in_memory(sample, rows[first])
-        scorer = Scorer.fit(
-            discovery, problem.link, problem.learner, problem.classifier, problem.target
-        )
+        discovery = replace(study, sample=_in_memory(sample, rows[first]))
+        basis = effect_basis(discovery.sample)
+        moment, fit = moment_for(discovery, basis), fit_predictors(discovery, basis)
+        search = replace(search, model=EffectModel(moment, (fit,)))
         if not level_counts:
-            return replace(search, scorer=scorer)
-        grower = search._honest_tree if settings.tested else search._r2p_tree
-        return replace(search, scorer=scorer, tree=grower(discovery, scorer, settings))
+            return search
+        if not settings.tested:
+            return replace(search, tree=search._r2p_tree(EffectModel(moment, (fit,)), settings))
+        if (
+            study.learner is None
+        ):  # these scores only propose cuts, so the terms need not be chosen again
+            own = replace(fit, outcome=LeaveOneOut(fit.model))
+            parts = [moment.scores(own, Table(batch)) for batch in rows[first].batches()]
+        else:
+            parts = [
+                Scorer.of(discovery, basis, CrossFit.fit(discovery, basis, frozenset(PROPOSERS)))(
+                    rows[first]
+                )
+            ]
+        return replace(
+            search,
+            tree=search._honest_tree(discovery.sample, Scores.join(parts).effect(), settings),
+        )
 
-    def _honest_tree(self, discovery: Sample, scorer: Scorer, settings: Any) -> Tree:
-        first, layout = self.halves.discovery(self.rows), discovery.layout
+    def _honest_tree(self, discovery: Sample, scores: Scores, settings: Any) -> Tree:
+        first, schema = self.halves.discovery(self.rows), discovery.schema
         order = np.argsort(~first, kind="stable")
         slim = replace(self.rows, numeric=self.rows.numeric[:, :0])[order]
-        scored = Scored.join(discovery.chunks.map(scorer).collect()).effect()
-        evidence = _evidence(self.bins[:, first], slim[: first.sum()], scored, layout.clustered)
+        evidence = _evidence(self.bins[:, first], slim[: first.sum()], scores, schema)
         counted = replace(slim, splitters=slim.splitters[:, :0])
         choose = HonestSearch(
             settings,
@@ -84,21 +104,20 @@ class Search:
             counted,
             self.bins[:, order],
             evidence,
-            scored.predicted[0],
-            layout.arms,
+            scores.predicted[0],
+            schema.arms,
         )
         tree = grow(slim.splitters, choose, settings.max_depth)
         firm = tree.tested_part()
         trusted = firm.cut is None or choose.trusts_model(firm.assign(slim[: first.sum()]))
         return tree if trusted else firm
 
-    def _r2p_tree(self, discovery: Sample, scorer: Scorer, settings: Any) -> Tree:
-        second, arms = ~self.halves.discovery(self.rows), discovery.layout.arms
+    def _r2p_tree(self, model: EffectModel, settings: Any) -> Tree:
+        second = ~self.halves.discovery(self.rows)
         held = self.rows[second]
-        scored = scorer(held, held_out=False).effect()
-        arm = held.arm if arms else np.zeros(len(held), int)
-        errors = scored.predicted[0], scored.residual
-        choose = R2PSearch(settings, self.binning, self.bins[:, second], *errors, arm, arms or 1)
+        arm = held.arm if model.arms > 1 else np.zeros(len(held), int)
+        errors = model.effects(held), model.residuals(held)
+        choose = R2PSearch(settings, self.binning, self.bins[:, second], *errors, arm, model.arms)
         return grow(held.splitters, choose, settings.max_depth)
 
 
@@ -108,27 +127,28 @@ def _can_fit(half: Rows, arms: int) -> bool:
 
 
 def _in_memory(sample: Sample, rows: Rows) -> Sample:
-    """A sample of gathered rows, with a pilot about as large as the original's."""
-    pilot = rows[:: max(len(rows) // len(sample.pilot), 1)]
-    return replace(sample.of(rows), pilot=pilot, chunks=Chunks(list(rows.batches(25_000))))
+    """A sample of gathered rows, with a subsample about as large as the original's."""
+    subsample = rows[:: max(len(rows) // len(sample.subsample), 1)]
+    return replace(sample.of(rows), subsample=subsample, chunks=Chunks(list(rows.batches(25_000))))
 
 
-def _evidence(bins: Array, rows: Rows, scored: Scored, clustered: bool) -> Evidence:
-    clusters = rows.unit if clustered else None
-    return Evidence(bins, scored.score[0], scored.mass, rows.weight * scored.precision, clusters)
+def _evidence(bins: Array, rows: Rows, scores: Scores, schema: Schema) -> Evidence:
+    return Evidence(
+        bins, scores.score[0], scores.mass, rows.weight * scores.precision, schema.clusters(rows)
+    )
 
 
-def any_difference(search: Search, scored: Scored, sample: Sample) -> tuple[float, float]:
+def any_difference(search: Search, scores: Scores, sample: Sample) -> tuple[float, float]:
     """The largest z statistic of a cut, and the p-value of no difference, on all searched rows."""
     if not len(search.bins):
         return np.nan, np.nan
-    layout, rows = sample.layout, search.rows
-    apart = scored.score[0] - scored.mass * scored.score.sum() / scored.mass.sum()
+    schema, rows = sample.schema, search.rows
+    apart = scores.score[0] - scores.mass * scores.score.sum() / scores.mass.sum()
     if apart.std() * rows.dose.std(0).prod() < 1e-6 * rows.outcome.std():  # rounding shows nothing
         return 0.0, 1.0
-    scan = Scan(_evidence(search.bins, rows, scored, layout.clustered), search.binning.labelled)
+    scan = Scan(_evidence(search.bins, rows, scores, schema), search.binning.labelled)
     allowed = roomy_cuts(
-        scan.histogram, rows, layout.arms, GATE_SHARE * len(rows), layout.clustered
+        scan.histogram, rows, schema.arms, GATE_SHARE * len(rows), schema.clustered
     )
     if not allowed.any():
         return np.nan, np.nan

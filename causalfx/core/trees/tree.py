@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from causalfx.rows import Array, Rows
+from causalfx.data.rows import Array, Rows
 
 BINS = 64
 
@@ -67,10 +67,10 @@ class Binning:
         return np.array([bins is not None for bins in self.level_bins], dtype=bool)
 
     def __call__(self, splitters: Array) -> Array:
-        """A line of bin numbers for each splitter."""
+        """The bin numbers, in the shape (splitters, rows)."""
         bins = np.empty(splitters.T.shape, np.uint8)
-        for line, values, gaps, levels in zip(bins, splitters.T, self.gaps, self.level_bins):
-            line[:] = (
+        for own, values, gaps, levels in zip(bins, splitters.T, self.gaps, self.level_bins):
+            own[:] = (
                 levels[values.astype(int)] if gaps is None else np.searchsorted(gaps[:, 0], values)
             )
         return bins

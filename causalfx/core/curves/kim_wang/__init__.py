@@ -1,0 +1,1 @@
+"""Two-stage kernel ridge regression as Kim and Wang published it."""

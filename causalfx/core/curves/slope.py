@@ -1,0 +1,72 @@
+"""The slope of the partially linear model, y = slope * dose + g(covariates)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalfx.core.curves.curve import Leftover
+from causalfx.core.inference.estimates import Estimates, matrix_root
+from causalfx.core.inference.sandwich import Meat
+from causalfx.core.inference.undersmoothed import Functionals, undersmooth
+from causalfx.core.model.covariates import CONSTANT, OnTable, Table
+from causalfx.core.model.families import Family
+from causalfx.core.model.fit import Model, Start, Target, fit_model
+from causalfx.core.model.terms import Specification
+from causalfx.core.model.treatment import LineBasis
+from causalfx.data.rows import Array, Sample, Schema
+
+
+@dataclass(frozen=True)
+class PartialSlope:
+    """A fit to the subsample, which one Newton step on all the rows completes."""
+
+    errors: Functionals
+    schema: Schema
+
+    @staticmethod
+    def of(sample: Sample, table: Table, outcome: Model) -> "PartialSlope":
+        """g has the outcome model's terms in the covariates."""
+        basis = LineBasis.fit(sample)
+        kept = [t.treatment is None and t.covariates != CONSTANT for t in outcome.design.terms]
+        own = basis.terms()
+        design = Specification.of(
+            basis, own + [t for t, keep in zip(outcome.design.terms, kept) if keep], table
+        )
+        signal, floor = (
+            np.r_[np.ones(len(own)), np.broadcast_to(each, len(kept))[kept]]
+            for each in (outcome.signal, outcome.floor)
+        )
+        start = replace(Start.blank(design, Target(Family())), signal=signal, floor=floor)
+        model = undersmooth(fit_model(sample.of(table.rows), table, start))
+        jacobian = np.eye(len(basis.scale), len(model.coef), 1) / basis.scale[:, None]
+        return PartialSlope(Functionals.of(model, jacobian, sample), sample.schema)
+
+    def measure(self, table: Table) -> tuple[Array, float, Meat]:
+        model, rows = self.errors.model, table.rows
+        matrix = model.design(table)
+        response, weight = model.working(rows, matrix)
+        residual = response - model.coef @ matrix
+        meat = self.errors.influence.meat(matrix, weight, residual, 0.0, self.schema.clusters(rows))
+        return matrix @ (weight * residual), weight.sum(), meat
+
+    def solve(self, sums: tuple[Array, float, Meat]) -> tuple[Estimates, Leftover | None]:
+        score, count, meat = sums
+        errors, fit = self.errors, self.errors.model.posterior
+        share = errors.model.sums.count / count
+        step = errors.influence.bread @ (score - fit.coef / fit.ratio) * share
+        noise = errors.influence.noise(meat, errors.residual_df / share)
+        # The step's own error is of the second order, and shows only in very large data.
+        second_order = (1 / share - 1) * fit.df().sum() / errors.model.sums.count
+        covariance = noise.covariance * share**2 * (1 + second_order) + errors.shrinkage() * share
+        shift = errors.leftover()
+        slopes = Estimates(
+            errors.jacobian @ fit.coef + step,
+            matrix_root(covariance + np.outer(shift, shift)),
+            noise.df,
+        )
+        return slopes, Leftover.of(errors.model.design, shift, np.diag(covariance))
+
+
+def partial_slope(sample: Sample, outcome: Model) -> tuple[Estimates, Leftover | None]:
+    slope = PartialSlope.of(sample, Table(sample.subsample), outcome)
+    return slope.solve(sample.total(OnTable((slope.measure,)))[0])

@@ -1,0 +1,140 @@
+"""Standardisation: the outcome model's mean over the rows at each treatment, and its error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalfx.core.curves.curve import Curve
+from causalfx.core.inference.estimates import shortfall
+from causalfx.core.inference.sandwich import Meat
+from causalfx.core.inference.undersmoothed import Functionals, undersmooth
+from causalfx.core.model.covariates import Table
+from causalfx.core.model.fit import Model
+from causalfx.core.model.treatment import GridBasis, coefficients
+from causalfx.data.rows import Array, Rows, Sample, Schema
+
+Mass = Callable[[Table], Array]
+
+
+def everyone(table: Table) -> Array:
+    return np.ones(len(table.rows))
+
+
+def mean_on(model: Model, table: Table, doses: Array) -> Array:
+    return np.average(model.predict(table, doses), axis=1, weights=table.rows.weight)
+
+
+@dataclass(frozen=True)
+class Standardiser:
+    """The mean on the subsample, and what a pass over all the rows needs to complete it."""
+
+    model: Model  # with the coefficients that are reported
+    errors: Functionals  # of the curve's coefficients
+    on_grid: Array  # the treatment's basis
+    projection: Array  # from the linear predictor on the grid to the curve's coefficients
+    mean: Array  # on the grid, in the subsample
+    mass: Mass  # how much each row counts in the population
+    total_mass: float
+    schema: Schema
+    known_departures: Callable[[Rows], Array] | None
+
+    @staticmethod
+    def of(
+        sample: Sample,
+        table: Table,
+        model: Model,
+        coef: Array,
+        *,
+        mass: Mass = everyone,
+        known_departures: Callable[[Rows], Array] | None = None,
+    ) -> "Standardiser":
+        """`known_departures` are each row's from the curve on the grid, where an earlier model has
+        taken them out of the outcome. They are part of the error of averaging over rows."""
+        basis, family, reported = model.design.treatment, model.family, replace(model, coef=coef)
+        assert isinstance(basis, GridBasis)
+        on_grid, projection = basis.exact(basis.grid()), basis.projection()
+        weight = table.rows.weight * mass(table)
+        share, means = (
+            weight / weight.sum(),
+            _means(reported, on_grid, model.design.departures(table, coef)),
+        )
+        mean = means @ share
+        # Without a link every dose shares one set of weights.
+        slope = share[None] if family.linear else family.variance(means) * share
+        jacobian = (
+            projection / family.variance(mean) @ model.design.averaged(table, on_grid.T, slope).T
+        )
+        errors = Functionals.of(undersmooth(model), jacobian, sample)
+        total = weight.sum() / table.rows.weight.sum() * model.sums.count / model.weight_scale
+        return Standardiser(
+            reported,
+            errors,
+            on_grid,
+            projection,
+            mean,
+            mass,
+            total,
+            sample.schema,
+            known_departures,
+        )
+
+    def measure(self, table: Table) -> tuple[Array, float, Meat]:
+        """The rows' total departure from the subsample's mean, their weight and influence."""
+        model, rows = self.model, table.rows
+        weight, departures = (
+            rows.weight * self.mass(table),
+            model.design.departures(table, model.coef),
+        )
+        to_coef = self.projection / model.family.variance(self.mean)
+        if model.family.linear:  # the rows' own coefficients will do, which are far fewer
+            direct = np.zeros((len(to_coef), len(rows)))
+            direct[: len(departures)] = departures
+            direct += (to_coef @ (_means(model, self.on_grid, np.zeros((1, 1)))[:, 0] - self.mean))[
+                :, None
+            ]
+            total = self.on_grid @ (direct @ weight)
+        else:
+            apart = _means(model, self.on_grid, departures) - self.mean[:, None]
+            total, direct = apart @ weight, to_coef @ apart
+        if self.known_departures is not None:
+            direct += to_coef @ self.known_departures(rows)
+        direct *= weight / self.total_mass
+        matrix = model.design(table)
+        response, working_weight = model.working(rows, matrix)
+        residual = response - self.errors.model.coef @ matrix
+        return (
+            total,
+            weight.sum(),
+            self.errors.influence.meat(
+                matrix, working_weight, residual, direct, self.schema.clusters(rows)
+            ),
+        )
+
+    def curve(self, sums: tuple[Array, float, Meat], label: str, *, floor: bool) -> Curve:
+        """With `floor`, the sampling variance is at least what the family assumes."""
+        total, weight, meat = sums
+        errors, family, basis = self.errors, self.model.family, self.model.design.treatment
+        assert isinstance(basis, GridBasis)
+        estimate = coefficients(self.projection, family.link(self.mean + total / weight))
+        undersmoothed = estimate + errors.jacobian @ (errors.model.coef - self.model.coef)
+        noise = errors.influence.noise(meat, errors.residual_df)
+        unseen = np.outer(errors.leftover(), errors.leftover())
+        if floor:  # a sandwich of few events can be far too thin
+            unseen = unseen + shortfall(noise.covariance, errors.assumed_noise())
+        bias, null_bias = errors.shrinkage(), errors.shrinkage(slice(basis.size, None))
+        return Curve(
+            basis.exact,
+            estimate,
+            undersmoothed,
+            noise,
+            family,
+            label,
+            bias + unseen,
+            null_bias + unseen,
+        )
+
+
+def _means(model: Model, on_grid: Array, departures: Array) -> Array:
+    shared = model.offset + on_grid @ model.coef[: on_grid.shape[1]]
+    return model.family.mean(shared[:, None] + on_grid[:, : len(departures)] @ departures)

@@ -1,0 +1,1 @@
+"""Overlap, the first stage's fit, and sensitivity to unmeasured confounding."""

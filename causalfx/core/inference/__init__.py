@@ -1,0 +1,1 @@
+"""From influence to covariances, intervals and tests."""

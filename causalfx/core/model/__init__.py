@@ -1,0 +1,1 @@
+"""The penalised additive model: its terms, its families and its fit."""

@@ -1,0 +1,56 @@
+"""The family that `family="auto"` stands for. The outcome's units play no part in it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import kl_div
+
+from causalfx.core.model import ridge
+from causalfx.core.model.covariates import Standardised, Table
+from causalfx.core.model.families import BERNOULLI, FAMILIES, Family, Poisson
+from causalfx.data.rows import Array, Sample
+
+MOST_COLUMNS = 20
+
+
+def choose_family(name: str, sample: Sample, *, flexible: bool = True) -> Family:
+    """A method that is not `flexible` keeps the textbook's choice of least squares or a logit."""
+    limits = sample.schema.outcome_limits
+    if sample.schema.binary and name in ("auto", "binomial"):
+        return BERNOULLI
+    if sample.schema.binary:
+        return replace(FAMILIES[name].for_outcome(*limits), high=1.0)
+    if name != "auto":
+        return FAMILIES[name].for_outcome(*limits)
+    gaussian, outcome = Family.for_outcome(*limits), sample.subsample.outcome
+    # A link matters only where the outcome comes close to zero.
+    if not flexible or not 0 <= limits[0] < outcome.mean() / 20:
+        return gaussian
+    design = _strongest_columns(sample)
+    candidates = [Poisson.for_outcome(*limits), gaussian]
+    return min(candidates, key=lambda family: _deviance(family, design, sample))
+
+
+def _strongest_columns(sample: Sample) -> Array:
+    """A constant, and the variables that predict best, as they are and with tails drawn in."""
+    rows = sample.subsample
+    columns = np.vstack([rows.dose.T, Table(rows)[Standardised.fit(rows, sample.schema)]])
+    columns -= columns.mean(1, keepdims=True)
+    columns /= np.maximum(columns.std(1, keepdims=True), 1e-9)
+    best = columns[np.argsort(-np.abs(columns @ rows.outcome))[:MOST_COLUMNS]]
+    return np.vstack([np.ones(len(rows)), best, np.arcsinh(2 * best)])
+
+
+def _deviance(family: Family, design: Array, sample: Sample) -> float:
+    """The Poisson deviance of an additive model under the family's link."""
+    outcome, weight = sample.subsample.outcome, sample.subsample.weight
+    typical = np.average(outcome, weights=weight)
+    mean, ratio = np.full(len(outcome), typical), np.r_[1e9, np.ones(len(design) - 1)]
+    for _ in range(1 if family.linear else 5):
+        variance = family.variance(mean)
+        working = family.link(mean) + (outcome - mean) / variance
+        precision = weight * variance / np.mean(weight * variance)
+        coef = ridge.solve(ridge.gram(design, precision), design @ (precision * working), ratio)
+        step = coef @ design - family.link(mean)
+        mean = family.mean(family.link(mean) + (step if family.linear else np.clip(step, -2, 2)))
+    return float(weight @ kl_div(outcome, np.maximum(mean, typical / 20)))

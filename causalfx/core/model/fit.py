@@ -1,0 +1,209 @@
+"""Fit a design by penalised, iteratively reweighted least squares, with sums over the rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import attrgetter
+
+import numpy as np
+
+from causalfx.core.model import ridge
+from causalfx.core.model.covariates import CONSTANT, Table
+from causalfx.core.model.families import Family
+from causalfx.core.model.terms import MODIFIER, ROUGH, Specification, Term
+from causalfx.core.model.variance import VarianceFunction, design_effect
+from causalfx.data.rows import Array, Rows, Sample
+
+NEWTON_STEPS = 12
+LONGEST_STEP = 4.0  # of a linear predictor, since a long step from far away overshoots
+TUNING_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a model predicts."""
+
+    family: Family
+    values: Callable[[Rows], Array] = attrgetter("outcome")
+
+    def working(self, rows: Rows, predictor: Array) -> tuple[Array, Array]:
+        """The residual and the weight of the least squares problem that is a Newton step."""
+        mean = self.family.mean(predictor)
+        variance = self.family.variance(mean)
+        return (self.values(rows) - mean) / variance, variance
+
+    def offset(self, rows: Rows) -> float:
+        """The link of the mean. Coefficients are fitted around it, to keep their precision."""
+        return float(self.family.link(np.average(self.values(rows), weights=rows.weight)))
+
+
+@dataclass(frozen=True)
+class Start:
+    """A rough fit, from which a full one needs few steps."""
+
+    design: Specification
+    target: Target
+    signal: Array  # of each term, as in `ridge.Blocks`
+    coef: Array
+    floor: Array | float = 0.0  # the least signal of each term
+
+    @staticmethod
+    def blank(design: Specification, target: Target) -> "Start":
+        return Start(design, target, np.full(len(design.terms), 0.05), np.zeros(sum(design.widths)))
+
+
+@dataclass(frozen=True)
+class Model:
+    design: Specification
+    target: Target
+    offset: float
+    weight_scale: float  # turns sampling weights into shares of one independent row
+    signal: Array
+    coef: Array
+    floor: Array | float
+    variance: VarianceFunction | None = None
+    sums: ridge.Sums = None  # type: ignore[assignment]
+    posterior: ridge.Posterior = None  # type: ignore[assignment]
+
+    @property
+    def family(self) -> Family:
+        return self.target.family
+
+    def predict(self, table: Table, doses: Array | None = None) -> Array:
+        """The mean of each row at each of `doses`, or at its own dose."""
+        departures, size = self.design.departures(table, self.coef), self.design.treatment.size
+        if doses is None:
+            basis = self.design.treatment(table.rows.dose)
+            varying = np.einsum("ij,ij->j", basis[: len(departures)], departures)
+            return self.family.mean(self.offset + self.coef[:size] @ basis + varying)[None]
+        basis = self.design.treatment(doses).T
+        shared = self.offset + basis @ self.coef[:size]
+        return self.family.mean(shared[:, None] + basis[:, : len(departures)] @ departures)
+
+    def working(self, rows: Rows, matrix: Array) -> tuple[Array, Array]:
+        """The response and the weights for a Newton step from here."""
+        predictor = self.coef @ matrix
+        residual, weight = self.target.working(rows, self.offset + predictor)
+        if self.variance is not None:
+            weight = weight * self.variance.precision(matrix)
+        return predictor + residual, weight * rows.weight * self.weight_scale
+
+    def measure(self, rows: Rows, matrix: Array | None = None) -> ridge.Sums:
+        matrix = self.design(Table(rows)) if matrix is None else matrix
+        count = self.weight_scale * rows.weight.sum()
+        return ridge.Sums.of(matrix, *self.working(rows, matrix), count)
+
+    def refit(self, sums: ridge.Sums, steps: int = TUNING_STEPS) -> "Model":
+        blocks, noise = self.design.blocks(), self.family.dispersion
+        signal = np.maximum(ridge.tune(sums, blocks, self.signal, noise, steps), self.floor)
+        return self.with_ratio(sums, blocks.ratio(sums, signal), signal)
+
+    def with_ratio(self, sums: ridge.Sums, ratio: Array, signal: Array) -> "Model":
+        posterior = ridge.Posterior.of(sums, ratio, self.family.dispersion)
+        return replace(self, signal=signal, coef=posterior.coef, sums=sums, posterior=posterior)
+
+    def with_signal(self, signal: Array) -> "Model":
+        return self.with_ratio(self.sums, self.design.blocks().ratio(self.sums, signal), signal)
+
+    def held_out_residuals(self, table: Table) -> Array:
+        return self.target.values(table.rows) - LeaveOneOut(self).predict(table)[0]
+
+    def noise(self, table: Table) -> Array:
+        """The variance of each row's target, if the weights do not depend on the treatment."""
+        typical = self.posterior.noise * np.ones(len(table.rows))
+        return (
+            typical
+            if self.variance is None
+            else typical / self.variance.precision(self.design(table))
+        )
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """For a fit's own rows, what it would predict without each, given its terms and penalties."""
+
+    model: Model
+
+    def predict(self, table: Table, doses: Array | None = None) -> Array:
+        model, rows = self.model, table.rows
+        matrix, root = model.design(table), model.posterior.root
+        response, weight = model.working(rows, matrix)
+        pull = root.T @ (root @ matrix)
+        leverage = weight * np.einsum("ij,ij->j", pull, matrix)
+        pull *= weight * (response - model.coef @ matrix) / np.maximum(1 - leverage, 0.1)
+        given = [] if doses is None else [np.broadcast_to(dose, rows.dose.shape) for dose in doses]
+        matrices = [model.design(table, dose) for dose in given] or [matrix]
+        predictors = [model.coef @ each - np.einsum("ij,ij->j", pull, each) for each in matrices]
+        return model.family.mean(model.offset + np.array(predictors))
+
+
+def fit_model(
+    sample: Sample, table: Table, start: Start, *, weigh_by: Callable[[Term], bool] | None = None
+) -> Model:
+    """Iterate on the subsample, whose `table` is given, and then on all the rows.
+
+    Rows are weighted by their noise, as far as the terms that pass `weigh_by` predict its size.
+    """
+    rows, matrix = sample.subsample, start.design(table)
+    weight_scale = rows.weight.sum() / (rows.weight @ rows.weight)
+    model = Model(
+        start.design,
+        start.target,
+        start.target.offset(rows),
+        weight_scale,
+        start.signal,
+        start.coef,
+        start.floor,
+    )
+    model = _iterate(model, matrix, lambda current: current.measure(rows, matrix))
+    response, weight = model.working(rows, matrix)
+    residual, rough = (response - model.coef @ matrix) * np.sqrt(weight / rows.weight), model
+    if sample.schema.clustered:
+        model = replace(model, weight_scale=weight_scale / design_effect(sample, residual))
+    if weigh_by is not None and model.family.linear:
+        variance = fit_variance(model, matrix, residual, rows, weigh_by)
+        model = model if variance is None else replace(model, variance=variance)
+    if not sample.small:
+        return _iterate(
+            model, matrix, lambda current: sample.total(current.measure), tolerance=0.25
+        )
+    return model if model is rough else model.refit(model.measure(rows, matrix))
+
+
+def _iterate(
+    model: Model, matrix: Array, measure: Callable[[Model], ridge.Sums], tolerance: float = 0.03
+) -> Model:
+    """Newton steps, until the subsample's linear predictor moves by under `tolerance`."""
+    if model.family.linear:
+        return model.refit(measure(model))
+    # The subsample may lack a rare level, so its coefficient is watched by itself.
+    unseen = np.ptp(matrix, axis=1) == 0
+    for _ in range(NEWTON_STEPS):
+        before, model = model.coef, model.refit(measure(model), steps=4)
+        step = model.coef - before
+        move = np.abs(step @ matrix)
+        longest = max(move.max(), np.abs(step[unseen]).max())
+        if move.mean() < tolerance and longest < 1:
+            break
+        model = replace(model, coef=before + step / max(longest / LONGEST_STEP, 1))
+    return model
+
+
+def fit_variance(
+    model: Model, matrix: Array, residual: Array, rows: Rows, wanted: Callable[[Term], bool]
+) -> VarianceFunction | None:
+    """A variance function in the intercept and the coarse terms that are `wanted`."""
+    terms, index = model.design.terms, model.design.blocks().index
+    coarse = [t.prior not in (ROUGH, MODIFIER) and wanted(t) for t in terms]
+    coarse[0] = True
+    columns = np.flatnonzero(np.array(coarse)[index])[:200]
+    index = np.unique(index[columns], return_inverse=True)[1]
+    blocks = ridge.Blocks(index, np.arange(index[-1] + 1) == 0, np.full(index[-1] + 1, 2.0))
+    return VarianceFunction.fit(matrix, columns, blocks, residual, rows.weight * model.weight_scale)
+
+
+def of_treatment(term: Term) -> bool:
+    return term.covariates == CONSTANT
+
+
+def of_covariates(term: Term) -> bool:
+    return term.treatment is None

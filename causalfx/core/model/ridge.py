@@ -1,0 +1,155 @@
+"""Ridge regression from sums of squares, with a prior variance for each block of coefficients.
+
+Design matrices have the shape (columns, rows) throughout the core, so that building them runs
+along memory. A `ratio` is a coefficient's prior variance over the noise's variance.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from causalfx.data.rows import Array
+from causalfx.errors import DataError
+
+FREE = 1e9  # a block with this many times one row's noise in it is as good as unpenalised
+FAINT = 1e-2  # and one this faint is as good as absent
+
+
+def gram(design: Array, weight: Array) -> Array:
+    """X'WX, as one symmetric update."""
+    if len(weight) and np.all(weight == weight[0]):
+        return weight[0] * (design @ design.T)
+    scaled = design * np.sqrt(weight)
+    return scaled @ scaled.T
+
+
+@dataclass(frozen=True)
+class Sums:
+    """X'WX, X'Wy, y'Wy and the number of rows. Those of separate chunks add up."""
+
+    gram: Array
+    cross: Array
+    square: float
+    count: float
+
+    @staticmethod
+    def of(design: Array, target: Array, weight: Array, count: float) -> "Sums":
+        weighted = weight * target
+        return Sums(gram(design, weight), design @ weighted, target @ weighted, count)
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
+
+
+def cholesky(matrix: Array) -> Array:
+    """The lower factor of a symmetric matrix, which is overwritten."""
+    factor, failed = linalg.lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)
+    if failed:
+        raise DataError(
+            "The fit lost its precision, since values differ by too many orders of magnitude. "
+            "Look for codes for missing values, or take logarithms of the most skewed columns."
+        )
+    return factor
+
+
+def _factor(gram: Array, ratio: Array) -> tuple[Array, Array]:
+    """In units of the prior, so that a ratio of zero switches a column off."""
+    root = np.sqrt(ratio)
+    inner = gram * root
+    inner *= root[:, None]
+    inner.flat[:: len(root) + 1] += 1
+    return cholesky(inner), root
+
+
+def solve(gram: Array, cross: Array, ratio: Array) -> Array:
+    """The ridge coefficients, for one target or for a column each of several."""
+    factor, root = _factor(gram, ratio)
+    return (root * linalg.lapack.dpotrs(factor, (root * cross.T).T, lower=1)[0].T).T
+
+
+def whitener(columns: Array) -> Array:
+    """Weights that turn `columns` into uncorrelated ones of unit size, less any redundant."""
+    size = np.maximum(np.sqrt(np.mean(columns**2, axis=1)), 1e-300)
+    scaled = columns / size[:, None]
+    values, vectors = np.linalg.eigh(scaled @ scaled.T / scaled.shape[1])
+    kept = values > 1e-11 * values.max(initial=0)
+    return (vectors[:, kept] / np.sqrt(values[kept])).T / size
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The coefficients' distribution under one prior."""
+
+    ratio: Array
+    root: Array  # R'R is the inverse of the penalised Gram matrix
+    coef: Array
+    noise: float
+
+    @staticmethod
+    def of(sums: Sums, ratio: Array, noise: float | None = None) -> "Posterior":
+        factor, scale = _factor(sums.gram, ratio)
+        root = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0] * scale
+        coef = root.T @ (root @ sums.cross)
+        if noise is None:
+            unexplained = max(sums.square - coef @ sums.cross, 1e-12 * sums.square, 1e-300)
+            unpenalised = np.sum(ratio * np.diag(sums.gram) > 1e-3 * FREE)
+            noise = unexplained / max(sums.count - unpenalised, 1)
+        return Posterior(ratio, root, coef, noise)
+
+    def df(self) -> Array:
+        """The degrees of freedom that each coefficient uses."""
+        return 1 - np.einsum("ij,ij->j", self.root, self.root) / self.ratio
+
+    def likelihood(self, block: Array | slice) -> tuple[Array, Array]:
+        """A block's information and score: its posterior, with its own prior taken out again."""
+        precision = np.linalg.inv(self.root[:, block].T @ self.root[:, block])
+        return precision - np.diag(1 / self.ratio[block]), precision @ self.coef[block] / np.sqrt(
+            self.noise
+        )
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Coefficients that share a prior variance.
+
+    A block's `signal` is the variance that it adds to a row's prediction, over the noise's.
+    """
+
+    index: Array  # of each coefficient's block
+    free: Array  # whether each block is unpenalised
+    sparsity: Array  # above 1, a block stays off unless the data clearly ask for it
+
+    def unit(self, sums: Sums) -> Array:
+        """For each block, the ratio that gives it a signal of 1."""
+        size = np.bincount(self.index, np.diag(sums.gram))
+        return sums.count / np.maximum(size, 1e-8 * size[0])
+
+    def ratio(self, sums: Sums, signal: Array) -> Array:
+        bounded = np.where(self.free, FREE, np.clip(signal * sums.count, FAINT, FREE))
+        return (bounded / sums.count * self.unit(sums))[self.index]
+
+
+def tune(sums: Sums, blocks: Blocks, signal: Array, noise: float | None, steps: int) -> Array:
+    """The signals that maximise the marginal likelihood, by MacKay's fixed point from `signal`."""
+    for _ in range(steps):
+        fit = Posterior.of(sums, blocks.ratio(sums, signal), noise)
+        used = np.maximum(np.bincount(blocks.index, fit.df()), 1e-9)
+        ratio = np.bincount(blocks.index, fit.coef**2) / (used * fit.noise * blocks.sparsity)
+        before, signal = signal, np.maximum(ratio / blocks.unit(sums), FAINT / sums.count)
+        change = np.abs(np.log(signal / before)) * np.minimum(used, 1)
+        if change[~blocks.free].max(initial=0) < 0.1:
+            break
+    return signal
+
+
+def log_bayes_factors(information: Array, score: Array, ratios: Array) -> Array:
+    """How much likelier the data are with a block, at each of `ratios`, than without it.
+
+    `information` and `score` are the block's X'WX and X'Wy after the other blocks are partialled
+    out, with the score in units of the noise.
+    """
+    values, vectors = np.linalg.eigh(information)
+    spread = ratios[:, None] * np.maximum(values, 0)
+    fitted = ratios[:, None] * (score @ vectors) ** 2 / (1 + spread)
+    return np.sum(fitted - np.log1p(spread), axis=1) / 2

@@ -1,0 +1,69 @@
+"""Cross-fitting: each row's predictions come from models that have seen nothing of its fold.
+
+Everything is learnt again for each fold, from the choice of terms onwards.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from causalfx.core.model.covariates import Table
+from causalfx.core.model.terms import TreatmentBasis
+from causalfx.core.nuisance.outside import with_outside_models
+from causalfx.core.nuisance.predictors import Predictors, fit_built_in, select_terms
+from causalfx.core.nuisance.study import Study
+from causalfx.core.selection.search import Proposer
+from causalfx.data.rows import Array, Rows, scramble
+
+FOLDS = 3
+FOLDS_OF_LARGE_DATA = 2
+FOLDS_FOR_A_LEARNER = 5
+FOLD_STREAM = 1
+
+
+def fold_of(rows: Rows, folds: int, seed: int) -> Array:
+    """Each row's fold. A cluster stays in one."""
+    return (scramble(rows.unit, seed, FOLD_STREAM) * folds).astype(np.intp)
+
+
+def _outside_fold(fold: int, folds: int, seed: int, rows: Rows) -> Array:
+    return fold_of(rows, folds, seed) != fold
+
+
+def fit_predictors(
+    study: Study, basis: TreatmentBasis, proposers: frozenset[Proposer] | None = None
+) -> Predictors:
+    return with_outside_models(
+        study, fit_built_in(study, select_terms(study, basis, proposers), for_average=False)
+    )
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    folds: tuple[Predictors, ...]
+    seed: int
+
+    @staticmethod
+    def fit(study: Study, basis: TreatmentBasis, proposers: frozenset[Proposer]) -> "CrossFit":
+        """To save time, only the `proposers` that found something in all the rows are asked."""
+        sample = study.sample
+        count = FOLDS if sample.small else FOLDS_OF_LARGE_DATA
+        count = count if study.learner is None else FOLDS_FOR_A_LEARNER
+        training = (
+            sample.where(partial(_outside_fold, k, count, sample.seed)) for k in range(count)
+        )
+        return CrossFit(
+            tuple(fit_predictors(replace(study, sample=t), basis, proposers) for t in training),
+            sample.seed,
+        )
+
+    def apply(
+        self, rows: Rows, use: Callable[[Predictors, Table], tuple[Array, ...]]
+    ) -> list[Array]:
+        """`use` gives arrays whose last axis is the rows. Each row gets its own fold's."""
+        fold = fold_of(rows, len(self.folds), self.seed)
+        parts = [use(self.folds[k], Table(rows[fold == k])) for k in np.unique(fold)]
+        back = np.argsort(np.argsort(fold, kind="stable"))
+        return [np.concatenate(each, axis=-1)[..., back] for each in zip(*parts)]

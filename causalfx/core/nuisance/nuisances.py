@@ -1,0 +1,68 @@
+"""The models of the outcome and the treatment on all the rows. Methods and results start here."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from causalfx.core.model.covariates import Table
+from causalfx.core.model.families import Family
+from causalfx.core.model.fit import Model, Target
+from causalfx.core.model.terms import TreatmentBasis
+from causalfx.core.model.treatment import CurveBasis
+from causalfx.core.nuisance.cross_fitting import CrossFit
+from causalfx.core.nuisance.density import DoseDensity
+from causalfx.core.nuisance.predictors import Predictors, fit_built_in, select_terms
+from causalfx.core.nuisance.study import Study
+from causalfx.core.selection.search import Proposer
+from causalfx.data.rows import Array
+
+
+@dataclass(frozen=True)
+class Nuisances:
+    predictors: Predictors
+    densities: tuple[DoseDensity, ...]  # of each dose
+    proposers: frozenset[Proposer]  # that found something
+    cross_fit: CrossFit | None = None  # of the user's own models, which the checks then describe
+
+    @staticmethod
+    def fit(study: Study, basis: TreatmentBasis, *, flexible: bool = True) -> "Nuisances":
+        """Unless `flexible`, no terms are selected, which will do to check a textbook method."""
+        sample, selection = (
+            study.sample,
+            select_terms(study, basis, None if flexible else frozenset()),
+        )
+        densities = []
+        if sample.subsample.dose.size and not sample.schema.arms:
+            doses = (basis if isinstance(basis, CurveBasis) else CurveBasis.fit(sample)).doses
+            for dose, start in zip(doses, selection.treatment):
+                warped = replace(start, target=Target(Family(), dose.warped))
+                densities.append(DoseDensity.fit(sample, selection.table, warped, dose))
+        predictors = fit_built_in(study, selection, for_average=True)
+        nuisances = Nuisances(predictors, tuple(densities), selection.fruitful)
+        if study.learner is None and study.classifier is None:
+            return nuisances
+        return replace(nuisances, cross_fit=nuisances.cross_fitted(study))
+
+    def cross_fitted(self, study: Study) -> CrossFit:
+        """Fit the models again without each fold, unless that is done already."""
+        return self.cross_fit or CrossFit.fit(study, self.basis, self.proposers)
+
+    @property
+    def model(self) -> Model:
+        return self.predictors.model
+
+    @property
+    def basis(self) -> Any:
+        """Of the treatment."""
+        return self.model.design.treatment
+
+    def residuals(self, table: Table) -> Array:
+        """Of the outcome, in rows of the fit, each from a model that has not seen it."""
+        if self.cross_fit is None:
+            return self.model.held_out_residuals(table)
+        (means,) = self.cross_fit.apply(table.rows, lambda fit, own: (fit.outcome.predict(own)[0],))
+        return table.rows.outcome - means
+
+    def propensities(self, table: Table) -> Array:
+        if self.cross_fit is None:
+            return self.predictors.propensities(table)
+        return self.cross_fit.apply(table.rows, lambda fit, own: (fit.propensities(own),))[0]

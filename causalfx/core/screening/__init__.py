@@ -1,1 +1,0 @@
-"""Choose the first stage's features on the pilot rows."""

@@ -1,0 +1,24 @@
+"""Forward selection of the model's terms."""
+
+# Importing a module registers its proposers.
+from causalfx.core.selection import (
+    additive,
+    kernel,
+    modifiers,
+    pairs,
+    propensity,
+    rules,
+    single_index,
+    steps,
+)
+
+__all__ = [
+    "additive",
+    "kernel",
+    "modifiers",
+    "pairs",
+    "propensity",
+    "rules",
+    "single_index",
+    "steps",
+]

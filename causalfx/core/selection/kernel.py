@@ -1,0 +1,159 @@
+"""A kernel with a learnt metric, which can approach any smooth function of several covariates.
+
+The metric is the fits' mean gradient outer product, so directions in which nothing changes fade.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from causalfx.core.model import ridge
+from causalfx.core.model.covariates import Basis, Combined, Linear, Table, variables_of
+from causalfx.core.model.terms import ROUGH, Term
+from causalfx.core.selection.search import Offer, Search, Stage, proposer
+from causalfx.core.selection.working import SIGNALS
+from causalfx.data.rows import Array
+
+JOINT = 2
+KCOST = 0.3
+POOL = 20  # covariates that a kernel may use
+LEAST_POOL = 12
+WIDTH = 2.0  # of the data, in units of the kernel's length
+TRIAL_COLUMNS = 8
+TRIAL_CENTRES = 48  # of a small kernel that shows whether a large one is worth its time
+ROWS_PER_CENTRE = 10
+MOST_CENTRES = 450
+LEARNING_CENTRES = 200
+LEARNING_ROWS = 5000
+LEARNING_STEPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Combined):
+    """Nystrom features of a Matern 3/2 kernel. Each adds what the centres before it cannot span."""
+
+    kind = "kernel"
+
+    metric: Array
+    centres: Array
+    whiten: Array
+
+    @staticmethod
+    def fit(source: Basis, values: Array, metric: Array, count: int) -> "Kernel":
+        metric = WIDTH * metric / np.sqrt((metric @ _drawn_in(values)).var(1).sum() + 1e-300)
+        points = metric @ _drawn_in(values)
+        centres = points[:, _spread_out(points, count)]
+        matrix = _matern(centres, centres)[0] + 1e-7 * np.eye(centres.shape[1])
+        whiten = linalg.lapack.dtrtri(ridge.cholesky(matrix), lower=1)[0]
+        return Kernel((source,), metric, centres, whiten)
+
+    def evaluate(self, table: Table) -> Array:
+        return self.whiten @ _matern(self.centres, self.metric @ _drawn_in(table[self.parts[0]]))[0]
+
+    def finer(self, table: Table) -> Basis:
+        """A larger kernel that gives the weaker directions more room."""
+        _, sizes, axes = np.linalg.svd(self.metric)
+        count = min(5 * len(table.rows) // (3 * ROWS_PER_CENTRE), MOST_CENTRES)
+        return Kernel.fit(
+            self.parts[0], table[self.parts[0]], np.sqrt(sizes[:, None]) * axes, count
+        )
+
+
+def _drawn_in(values: Array) -> Array:
+    return 2 * np.arcsinh(
+        values / 2
+    )  # so that a skewed covariate's tail does not set the distances
+
+
+def _matern(centres: Array, points: Array) -> tuple[Array, Array]:
+    """The kernel, and its derivative by half the squared distance, less its sign."""
+    distance = centres.T @ (-2 * points)
+    distance += np.sum(centres**2, axis=0)[:, None]
+    distance += np.sum(points**2, axis=0)
+    np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
+    decay = np.exp(-distance)
+    distance += 1
+    distance *= decay
+    return distance, decay
+
+
+def _spread_out(points: Array, count: int) -> list[int]:
+    """Rows that are each the farthest from those before, whatever the order of the data."""
+    squares = np.sum(points**2, axis=0)
+    # Centres go first where the rows are dense.
+    nearness = np.exp(-squares / 2 / WIDTH**2)
+    chosen, distance = [int(np.argmin(squares))], np.full(len(squares), np.inf)
+    while len(chosen) < count:
+        np.minimum(
+            distance,
+            squares + squares[chosen[-1]] - 2 * points[:, chosen[-1]] @ points,
+            out=distance,
+        )
+        if distance.max() < 1e-6:
+            break
+        chosen.append(int(np.argmax(distance * nearness)))
+    return chosen
+
+
+@proposer(Stage.GENERAL)
+def kernels(search: Search) -> Iterator[Offer]:
+    pool = search.leading(POOL)
+    if Kernel in search.keys or len(pool) < 2:
+        return
+    confounding = [t.covariates for t in search.terms if t.joint and search.shared_signal(t)]
+    known = pool[np.isin(pool, list(variables_of(confounding)))]
+    # Several joint terms are themselves a sign of a shape that none of them has.
+    needed = len(confounding) > 1 or _worth_trying(search, pool[:TRIAL_COLUMNS], TRIAL_CENTRES)
+    if needed or (len(known) > 1 and _worth_trying(search, known, 2 * TRIAL_CENTRES)):
+        source = search.linear(*np.sort(pool[: max(len(known), LEAST_POOL)]))
+        count = min(len(search.share) // ROWS_PER_CENTRE, MOST_CENTRES)
+        kernel = Kernel.fit(source, search.table[source], _learn_metric(search, source), count)
+        yield Offer(Term(kernel, prior=ROUGH), len(source.columns) / 3, Kernel)
+
+
+def _worth_trying(search: Search, columns: Array, count: int) -> bool:
+    source = search.linear(*np.sort(columns))
+    count = min(count, len(search.share) // 5)
+    kernel = search.remember(
+        ("trial", source, count),
+        lambda: Kernel.fit(source, search.table[source], np.eye(len(columns)), count),
+    )
+    return search.evidence(Offer(Term(kernel), 1.0))[0] > 0
+
+
+def _learn_metric(search: Search, source: Linear) -> Array:
+    """Fit what the straight lines leave of each target, and follow the fits' gradients."""
+    some = slice(None, None, len(search.share) // LEARNING_ROWS + 1)
+    own = source.variables()
+    responses = []
+    for fit in search.fits:
+        curved = [
+            not isinstance(t.covariates, Linear)
+            and not t.treatment
+            and set() < t.covariates.variables() <= own
+            for t in fit.terms
+        ]
+        explained = (fit.posterior.coef * np.array(curved)[fit.blocks.index]) @ fit.matrix
+        responses.append(fit.score / np.mean(fit.weight) + explained / np.sqrt(fit.posterior.noise))
+        responses[-1] *= np.sqrt(np.mean(fit.weight))
+    targets, values = np.array(responses)[:, some], search.table[source][:, some]
+    metric = np.eye(len(values))
+    for _ in range(LEARNING_STEPS):
+        kernel = Kernel.fit(source, values, metric, min(values.shape[1] // 8, LEARNING_CENTRES))
+        points = kernel.metric @ _drawn_in(values)
+        similarity, decay = _matern(kernel.centres, points)
+        features = kernel.whiten @ similarity
+        features -= features.mean(1, keepdims=True)
+        information, outer = features @ features.T, np.zeros_like(metric)
+        ratios = SIGNALS * features.shape[1] / np.trace(information)
+        for target in targets:
+            score = features @ target
+            ratio = ratios[np.argmax(ridge.log_bayes_factors(information, score, ratios))]
+            coef = ridge.solve(information, score, np.full(len(score), ratio)) @ kernel.whiten
+            gradient = kernel.metric.T @ ((kernel.centres * coef) @ decay - (coef @ decay) * points)
+            outer += gradient @ gradient.T
+        sizes, axes = np.linalg.eigh(outer)
+        metric = np.sqrt(np.maximum(sizes, 0))[:, None] * axes.T
+    return metric

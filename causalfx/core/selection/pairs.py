@@ -1,0 +1,59 @@
+"""Products of two covariates, straight or curved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalfx.core.model.covariates import Basis, Combined, Stack, Table
+from causalfx.core.model.terms import ROUGH, Term, product
+from causalfx.core.selection.search import (
+    POOL,
+    Offer,
+    Search,
+    Stage,
+    proposer,
+    strongest,
+    z_statistics,
+)
+from causalfx.data.rows import Array
+
+CURVED = 10  # covariates whose squares are tested too
+MOST_OFFERS = 4
+RANKS = (3, 7)  # of each side's spline in a curved product, and then in a finer one
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Combined):
+    kind = "product"
+
+    def evaluate(self, table: Table) -> Array:
+        return product(*(table[part] for part in self.parts))
+
+
+def _with_spline(search: Search, column: int, rank: int) -> Basis:
+    linear = search.linear(column)
+    smooth = search.smooth(linear, rank)
+    return linear if smooth is None else Stack((linear, smooth))
+
+
+@proposer(Stage.ADDITIVE)  # beside single indices, which would else take a product's signal
+def products(search: Search) -> Iterator[Offer]:
+    pool = search.leading(POOL)
+    squares = np.minimum(search.covariates[pool[:CURVED]] ** 2, 9)
+    values = np.vstack([search.covariates[pool], squares - squares.mean(1, keepdims=True)])
+    owner = np.r_[pool, pool[:CURVED]]
+    strength = sum(z_statistics(values * score, values) ** 2 for score in search.scores())
+    strength = np.where(owner[:, None] < owner, strength, 0)
+    cost = np.log(np.count_nonzero(strength) or 1)
+    places = strongest(strength.ravel(), MOST_OFFERS, least=2 * cost + 2)
+    found = {tuple(owner[list(divmod(place, len(owner)))].tolist()) for place in places}
+    for pair in sorted(found):
+        yield Offer(Term(Product(tuple(map(search.linear, pair)))), cost, (pair, 0))
+    # A pair that is known to interact costs little more to find.
+    bases = (term.covariates for term in search.terms)
+    known = {tuple(sorted(basis.variables())) for basis in bases if isinstance(basis, Product)}
+    for pair in sorted(found | known):
+        rank = RANKS[(pair, RANKS[0]) in search.keys]
+        basis = Product(tuple(_with_spline(search, column, rank) for column in pair))
+        yield Offer(Term(basis, prior=ROUGH), 1 if pair in known else cost, (pair, rank))

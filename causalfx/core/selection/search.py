@@ -1,0 +1,271 @@
+"""The state of a forward selection, and the one rule by which a term is admitted."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any, Literal
+
+import numpy as np
+
+from causalfx.core.model import ridge
+from causalfx.core.model.covariates import (
+    CONSTANT,
+    Basis,
+    Index,
+    Linear,
+    Smooth,
+    Standardised,
+    Table,
+)
+from causalfx.core.model.fit import Target
+from causalfx.core.model.terms import (
+    UNPENALISED,
+    UNPROVEN,
+    Functions,
+    Term,
+    TreatmentBasis,
+    product,
+)
+from causalfx.core.selection.working import Gain, WorkingFit
+from causalfx.data.rows import Array, Sample
+
+LEAST_EVIDENCE = 1.0  # the log Bayes factor that a term needs, beyond the cost of finding it
+QUIETER = 0.8  # the share to which the noise must fall for a failed offer to be tried again
+POOL = 80  # covariates that are searched for products and rules
+KEPT = 0.7  # the share of its cost that a term must go on earning, so that none comes and goes
+DEAR = 4.0  # the cost from which that is checked
+SPLINE_RANK = 12
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A term, and the log of the number of others that its proposer could have offered instead."""
+
+    term: Term
+    cost: float
+    key: Hashable = None  # no second offer with the same key is admitted
+    outcome_only: bool = False  # for a term that was made from the treatment's own fit
+
+
+class Stage(IntEnum):
+    """A proposer is asked once those of the earlier stages have run dry."""
+
+    LINEAR = 0
+    ADDITIVE = 1
+    JOINT = 2
+    FAINT = 3
+    GENERAL = 4
+
+
+Proposer = Callable[["Search"], Iterable[Offer]]
+PROPOSERS: dict[Proposer, Stage] = {}
+
+
+def proposer(stage: Stage) -> Callable[[Proposer], Proposer]:
+    """Register a function that offers terms."""
+
+    def register(propose: Proposer) -> Proposer:
+        PROPOSERS[propose] = stage
+        return propose
+
+    return register
+
+
+def z_statistics(columns: Array, scores: Array) -> Array:
+    """Of each column against each score, self-normalised, so heavy tails cannot inflate them."""
+    return columns @ scores.T / np.sqrt(columns**2 @ (scores**2).T + 1e-300)
+
+
+def strongest(strength: Array, most: int, least: float = -np.inf) -> Array:
+    """The places of the largest few values that pass `least`."""
+    order = np.argsort(-strength.round(6), kind="stable")[:most]
+    return order[strength[order] > least]
+
+
+class Search:
+    """Working fits of the outcome and of the treatment, which share their terms in the covariates.
+
+    A term that is weak in one and strong in the other still confounds, so their evidence adds up.
+    """
+
+    def __init__(self, sample: Sample, treatment: TreatmentBasis, targets: list[Target]) -> None:
+        rows = sample.subsample
+        self.sample, self.table, self.treatment = sample, Table(rows), treatment
+        self.doses, self.modifiable = treatment(rows.dose), treatment.modifiable()
+        self.share = rows.weight / rows.weight.sum()
+        self.standardised = Standardised.fit(rows, sample.schema)
+        self.fits = [WorkingFit(target, rows, sample.schema.clustered) for target in targets]
+        self.keys: set[Hashable] = set()
+        self._costs: dict[Term, float] = {}
+        self.fruitful: set[Proposer] = set()
+        self._resting: set[Hashable] = set()
+        self._noise = np.full(len(targets), np.inf)
+        self._memory: dict[Hashable, Any] = {}
+
+    @property
+    def outcome(self) -> WorkingFit:
+        return self.fits[0]
+
+    @property
+    def terms(self) -> list[Term]:
+        return self.outcome.terms
+
+    @property
+    def covariates(self) -> Array:
+        return self.table[self.standardised]
+
+    def scores(self) -> Array:
+        """What each target's fit leaves unexplained in each row."""
+        return np.array([fit.score for fit in self.fits])
+
+    def modifying_scores(self, functions: Functions) -> Array:
+        """Likewise, for the coefficients on these functions of the treatment."""
+        values = functions.weights @ self.doses
+        return (values - (values @ self.share)[:, None]) * self.outcome.score
+
+    def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """For what a proposer needs in every sweep."""
+        if key not in self._memory:
+            self._memory[key] = make()
+        return self._memory[key]
+
+    def linear(self, *columns: int) -> Linear:
+        return self.remember(
+            (Linear, *columns), lambda: Linear(self.standardised, np.array(columns))
+        )
+
+    def smooth(self, source: Basis, rank: int = SPLINE_RANK) -> Smooth | None:
+        """The first `rank` functions of a spline in `source`, or None if it cannot bend."""
+        whole = self.remember(source, lambda: Smooth.fit(source, self.table, SPLINE_RANK))
+        if whole is None or rank == SPLINE_RANK:
+            return whole
+        return self.remember((source, rank), lambda: replace(whole, table=whole.table[:rank]))
+
+    def leading(self, most: int) -> Array:
+        """The standardised columns that matter most so far, to any target and in any term."""
+        return self.remember(("leading", *self.terms), self._by_relevance)[:most]
+
+    def _by_relevance(self) -> Array:
+        def marginal() -> Array:
+            named = self.covariates[: len(self.standardised.variables())]
+            responses = np.array([fit.weight * fit.response for fit in self.fits])
+            return np.where(
+                np.ptp(named, axis=1) > 0,
+                np.sum(z_statistics(named, responses) ** 2, axis=1),
+                -np.inf,
+            )
+
+        relevance = self.remember("marginal", marginal).copy()
+        for fit in self.fits:
+            for term, signal in zip(fit.terms, fit.signal):
+                used = list(self.remember(("variables", term), term.covariates.variables))
+                if len(used) <= 4:
+                    relevance[used] += min(signal, 1) * len(self.share) + 10
+        return strongest(relevance, len(relevance))
+
+    def prediction(
+        self, fit: WorkingFit, of: Literal["outcome", "treatment"], *, straight: bool = True
+    ) -> Index | None:
+        """What a fit predicts from the covariates, with or without its `straight` terms."""
+        parts, signal = [], 0.0
+        for term, size in zip(fit.terms, fit.signal):
+            if (
+                not term.treatment
+                and term.covariates != CONSTANT
+                and (straight or not isinstance(term.covariates, Linear))
+            ):
+                parts.append((term.covariates, fit.coef(term)))
+                signal += size
+        return Index.fit(parts, self.table, of) if signal * len(self.share) >= 1 else None
+
+    def shared_signal(self, term: Term) -> float:
+        """How much of the term both the outcome and the treatment have."""
+        signals = [dict(zip(fit.terms, fit.signal)).get(term, 0.0) for fit in self.fits]
+        shared = min(signals[0], max(signals[1:], default=0))
+        return shared if shared * len(self.share) > 3 else 0.0
+
+    def columns(self, term: Term) -> Array:
+        values = self.table[term.covariates]
+        if term.covariates != CONSTANT:
+            values = values - (values @ self.share)[:, None]
+        return (
+            values
+            if term.treatment is None
+            else product(values, term.treatment.weights @ self.doses)
+        )
+
+    def _fits_of(self, offer: Offer) -> list[WorkingFit]:
+        return self.fits[:1] if offer.outcome_only or offer.term.treatment else self.fits
+
+    def add(self, term: Term) -> None:
+        columns = self.columns(term)
+        for fit in self._fits_of(Offer(term, 0)):
+            fit.append(term, columns, 0.05)
+
+    def impose(self, terms: list[Term]) -> None:
+        """Add terms to the outcome's fit. A product that fails the rule only widens intervals."""
+        for term in terms:
+            evidence, (gain,) = self.evidence(Offer(term, 0.5, outcome_only=True))
+            if term.treatment and evidence <= 0:
+                term, gain = replace(term, prior=UNPROVEN), Gain(0, ridge.FAINT / len(self.share))
+            self.outcome.append(term, self.columns(term), gain.signal)
+            self.outcome.solve()
+        self.outcome.refit()
+
+    def refit(self) -> None:
+        for fit in self.fits:
+            fit.refit()
+
+    def evidence(self, offer: Offer) -> tuple[float, list[Gain]]:
+        """The rule: the gain in log marginal likelihood, less the cost of the search."""
+        columns = self.columns(offer.term)
+        gains = [fit.gain(columns) for fit in self._fits_of(offer)]
+        return sum(gain.evidence for gain in gains) - offer.cost - LEAST_EVIDENCE, gains
+
+    def admit(self, proposers: list[Proposer]) -> bool:
+        """Take their offers from the best down, each judged again beside those before it.
+
+        An offer that fails, and a proposer whose offers all do, rest until the noise has fallen.
+        """
+        noise = np.array([fit.posterior.noise for fit in self.fits])
+        if np.any(noise < QUIETER * self._noise):
+            self._noise, self._resting = noise, set()
+        judged = []
+        for propose in (each for each in proposers if each not in self._resting):
+            offers = {
+                o.key or o: o for o in propose(self) if o.key not in self.keys | self._resting
+            }
+            own = [(*self.evidence(offer), offer, propose) for offer in offers.values()]
+            self._resting |= {offer.key for evidence, _, offer, _ in own if evidence <= 0} - {None}
+            if not any(evidence > 0 for evidence, *_ in own):
+                self._resting.add(propose)
+            judged += [each for each in own if each[0] > 0]
+        before = len(self.terms)
+        for evidence, gains, offer, propose in sorted(judged, key=lambda each: -round(each[0], 6)):
+            if len(self.terms) > before:
+                evidence, gains = self.evidence(offer)
+            if evidence > 0:
+                self.fruitful.add(propose)
+                self._costs[offer.term] = offer.cost
+                self.keys |= {offer.key} - {None}
+                columns = self.columns(offer.term)
+                for fit, gain in zip(self._fits_of(offer), gains):
+                    fit.append(offer.term, columns, gain.signal)
+                    fit.solve()
+        return len(self.terms) > before
+
+    def prune(self) -> None:
+        """Drop each term that later ones have left unable to pay for the search that found it."""
+        while True:
+            net = {
+                term: sum(fit.worth(term) for fit in self.fits if term in fit.terms) - KEPT * cost
+                for term, cost in self._costs.items()
+                if cost > DEAR and term.prior != UNPENALISED
+            }
+            if min(net.values(), default=0) >= 0:
+                return
+            worst = min(net, key=lambda term: net[term])
+            del self._costs[worst]
+            for fit in (fit for fit in self.fits if worst in fit.terms):
+                fit.remove(worst)
+                fit.refit()

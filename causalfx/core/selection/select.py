@@ -1,0 +1,106 @@
+"""Forward selection: ask the proposers for terms until the data bear out no more."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalfx.core.model.covariates import Linear, Table
+from causalfx.core.model.fit import Start, Target
+from causalfx.core.model.terms import ROUGH, Specification, Term, TreatmentBasis
+from causalfx.core.selection.propensity import curved_propensity_terms, linear_propensity_terms
+from causalfx.core.selection.search import PROPOSERS, Proposer, Search, Stage
+from causalfx.core.selection.working import WorkingFit
+from causalfx.data.rows import Sample
+
+MOST_SWEEPS = 24
+MOST_COLUMNS = 1000  # that the selection may add
+GENEROSITY = 300  # of a rough term that both the outcome and the treatment have
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Where the fits of the outcome and of each of the treatment's targets start from."""
+
+    table: Table
+    outcome: Start
+    treatment: tuple[Start, ...]
+    shared: tuple[float, ...]  # the signal that each of the outcome's terms has in both
+    fruitful: frozenset[Proposer]  # the proposers that had an offer admitted
+
+    def for_adjustment(self) -> Start:
+        """The outcome's start, where the aim is to remove confounding rather than to predict.
+
+        What a penalty leaves of a confounder is bias. So a rough term that confounds is all but
+        unpenalised, and is followed by a finer one if its basis has any.
+        """
+        start, terms = self.outcome, list(self.outcome.design.terms)
+        floor = [
+            GENEROSITY * size * (term.prior == ROUGH) for term, size in zip(terms, self.shared)
+        ]
+        for term, size in list(zip(terms, floor)):
+            if size and (finer := term.covariates.finer(self.table)):
+                terms.append(Term(finer, prior=ROUGH, finest=True))
+                floor.append(size)
+        design = Specification.of(start.design.treatment, terms, self.table)
+        signal = np.r_[start.signal, floor[len(start.signal) :]]
+        coef = np.pad(start.coef, (0, sum(design.widths) - len(start.coef)))
+        return Start(design, start.target, signal, coef, np.array(floor))
+
+
+def select(
+    sample: Sample,
+    treatment: TreatmentBasis,
+    targets: list[Target],
+    *,
+    proposers: frozenset[Proposer] | None = None,
+) -> Selection:
+    """`targets` holds the outcome and then the treatment. By default every proposer is asked."""
+    search = Search(sample, treatment, targets)
+    for term in treatment.terms() + _linear_terms(search):
+        search.add(term)
+    search.refit()
+    asked = {p: stage for p, stage in PROPOSERS.items() if proposers is None or p in proposers}
+    if len(search.covariates):
+        _grow(search, asked, Stage.LINEAR, Stage.LINEAR)
+        propensity = linear_propensity_terms(search)
+        search.impose([term for term in propensity if term.treatment is None])
+        _grow(search, asked, Stage.ADDITIVE, Stage.ADDITIVE)
+        # Products come second, so that they take only what the additive fit cannot explain.
+        search.impose([term for term in propensity if term.treatment is not None])
+        _grow(search, asked, Stage.JOINT, max(Stage))
+        search.impose(curved_propensity_terms(search))
+    return Selection(
+        table=search.table,
+        outcome=_start(search, search.outcome, treatment),
+        treatment=tuple(_start(search, fit, TreatmentBasis()) for fit in search.fits[1:]),
+        shared=tuple(map(search.shared_signal, search.terms)),
+        fruitful=frozenset(search.fruitful),
+    )
+
+
+def _grow(search: Search, proposers: dict[Proposer, Stage], stage: int, last: Stage) -> None:
+    limit = len(search.outcome.matrix) + min(MOST_COLUMNS, len(search.share) // 2)
+    for _ in range(MOST_SWEEPS):
+        if search.admit([propose for propose, own in proposers.items() if own <= stage]):
+            search.refit()
+            search.prune()
+            stage = min(stage, Stage.FAINT)
+        else:
+            stage += 1
+        if stage > last or len(search.outcome.matrix) > limit:
+            return
+
+
+def _linear_terms(search: Search) -> list[Term]:
+    """One term for the numeric covariates, and one for each factor and each outlier's excess."""
+    schema = search.sample.schema
+    ends = np.cumsum([len(schema.limits), *schema.factor_sizes, *[1] * schema.outlying.sum()])
+    groups = np.split(np.arange(ends[-1]), ends[:-1])
+    return [Term(Linear(search.standardised, group)) for group in groups if len(group)]
+
+
+def _start(search: Search, fit: WorkingFit, treatment: TreatmentBasis) -> Start:
+    design = Specification.of(treatment, fit.terms, search.table)
+    return Start(
+        design, fit.target, np.maximum(fit.signal, 0.1 / len(search.share)), fit.posterior.coef
+    )

@@ -1,0 +1,125 @@
+"""A rough fit that grows a term at a time, and can say what a new term would add to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalfx.core.inference.sandwich import sum_by
+from causalfx.core.model import ridge
+from causalfx.core.model.fit import LONGEST_STEP, Target
+from causalfx.core.model.terms import Term, blocks_of
+from causalfx.data.rows import Array, Rows
+
+SIGNALS = np.geomspace(1e-5, 1e3, 25)  # that a new term is tried at
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A new term's best log Bayes factor, and the signal at which it has that."""
+
+    evidence: float
+    signal: float
+
+
+class WorkingFit:
+    """The least squares problem of one target's latest Newton step, on the subsample."""
+
+    def __init__(self, target: Target, rows: Rows, clustered: bool) -> None:
+        self.target, self.rows = target, rows
+        self.clusters = rows.unit if clustered else None
+        self.offset = target.offset(rows)
+        self.terms: list[Term] = []
+        self.widths: list[int] = []
+        self.signal = np.zeros(0)
+        self._store = np.empty((64, len(rows)))
+        self.predictor = np.zeros(len(rows))
+        self._linearise()
+
+    @property
+    def matrix(self) -> Array:
+        return self._store[: sum(self.widths)]
+
+    @property
+    def blocks(self) -> ridge.Blocks:
+        return blocks_of(self.terms, self.widths)
+
+    def _linearise(self) -> None:
+        residual, variance = self.target.working(self.rows, self.offset + self.predictor)
+        weight = self.rows.weight * self.rows.weight.sum() / (self.rows.weight @ self.rows.weight)
+        self.response, self.weight = self.predictor + residual, weight * variance
+        self.sums = ridge.Sums.of(self.matrix, self.response, self.weight, weight.sum())
+
+    def append(self, term: Term, columns: Array, signal: float) -> None:
+        """Add a term. Nothing else changes until `solve` or `refit`."""
+        old, size = self.sums, len(self.matrix)
+        weighted = columns * self.weight
+        shared = self.matrix @ weighted.T
+        gram = np.block([[old.gram, shared], [shared.T, weighted @ columns.T]])
+        self.sums = ridge.Sums(
+            gram, np.r_[old.cross, weighted @ self.response], old.square, old.count
+        )
+        if len(gram) > len(self._store):
+            self._store = np.vstack([self.matrix, np.empty((len(gram), len(self.rows)))])
+        self._store[size : len(gram)] = columns
+        self.terms.append(term)
+        self.widths.append(len(columns))
+        self.signal = np.r_[self.signal, signal]
+
+    def remove(self, term: Term) -> None:
+        number, old = self.terms.index(term), self.sums
+        kept = self.blocks.index != number
+        self._store[: kept.sum()] = self.matrix[kept]
+        self.sums = ridge.Sums(old.gram[kept][:, kept], old.cross[kept], old.square, old.count)
+        self.signal = np.delete(self.signal, number)
+        del self.terms[number], self.widths[number]
+
+    def solve(self) -> None:
+        self.posterior = ridge.Posterior.of(self.sums, self.blocks.ratio(self.sums, self.signal))
+        self.fitted = self.posterior.coef @ self.matrix
+        # Each row's part in a score, in units of the noise.
+        self.score = self.weight * (self.response - self.fitted) / np.sqrt(self.posterior.noise)
+
+    def refit(self) -> None:
+        """Retune the prior variances, and take Newton steps until the weights settle."""
+        for _ in range(8):
+            self.signal = ridge.tune(self.sums, self.blocks, self.signal, None, steps=3)
+            self.solve()
+            step = self.fitted - self.predictor
+            if self.target.family.linear or np.abs(step).mean() < 0.1:
+                return
+            self.predictor = self.predictor + step / max(np.abs(step).max() / LONGEST_STEP, 1)
+            self._linearise()
+        self.solve()
+
+    def coef(self, term: Term) -> Array:
+        return self.posterior.coef[self.blocks.index == self.terms.index(term)]
+
+    def partial(self, columns: Array) -> tuple[Array, Array]:
+        """The information and the score of new columns, given the terms that are in."""
+        weighted = columns * self.weight
+        known = self.posterior.root @ (self.matrix @ weighted.T)
+        return weighted @ columns.T - known.T @ known, columns @ self.score
+
+    def gain(self, columns: Array) -> Gain:
+        information, score = self.partial(columns)
+        squares = np.einsum("ij,ij->j", columns, columns)
+        assumed = squares @ self.weight + 1e-300
+        # Clusters, weights and heavy tails can make a score vary more than the model assumes.
+        if self.clusters is None:
+            robust = squares @ self.score**2
+        else:
+            robust = np.sum(sum_by(self.clusters, (columns * self.score).T)[1] ** 2)
+        score = score / np.sqrt(max(robust / assumed, 1))
+        evidence = ridge.log_bayes_factors(information, score, SIGNALS * self.sums.count / assumed)
+        best = np.argmax(evidence)
+        return Gain(max(evidence[best], 0), SIGNALS[best])
+
+    def worth(self, term: Term) -> float:
+        """The log Bayes factor of a term that is in, given the others."""
+        own = self.blocks.index == self.terms.index(term)
+        return max(
+            ridge.log_bayes_factors(*self.posterior.likelihood(own), self.posterior.ratio[own][:1])[
+                0
+            ],
+            0,
+        )

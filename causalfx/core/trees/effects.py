@@ -1,0 +1,43 @@
+"""A model of each row's effect, for rows that it has not seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalfx.core.model.covariates import Table
+from causalfx.core.nuisance.predictors import Predictors
+from causalfx.core.nuisance.scores import ArmMeans, Moment
+from causalfx.data.rows import Array, Rows
+
+
+@dataclass(frozen=True)
+class EffectModel:
+    """The average of several fits, which is steadier than any one selection of terms."""
+
+    moment: Moment
+    fits: tuple[Predictors, ...]
+
+    def _averaged(self, rows: Rows, predict: Callable[[Predictors, Table], Array]) -> Array:
+        tables = map(Table, rows.batches())
+        return np.concatenate(
+            [np.mean([predict(fit, t) for fit in self.fits], axis=0) for t in tables], axis=-1
+        )
+
+    @property
+    def arms(self) -> int:
+        """1 if there is no treatment, or a dose."""
+        return len(self.moment.weighting.shares) if isinstance(self.moment, ArmMeans) else 1
+
+    def effects(self, rows: Rows) -> Array:
+        """The effect, the slope, or with no treatment the outcome."""
+        return self._averaged(rows, self.moment.effects) if len(rows) else np.zeros(0)
+
+    def residuals(self, rows: Rows) -> Array:
+        return rows.outcome - self._averaged(rows, lambda fit, table: fit.outcome.predict(table)[0])
+
+    def arm_weights(self, rows: Rows) -> Array:
+        """For each arm, what carries its rows to the whole population."""
+        if not isinstance(self.moment, ArmMeans) or not len(rows):
+            return np.ones((self.arms, len(rows)))
+        return 1 / self.moment.weighting.trimmed(self._averaged(rows, Predictors.propensities))

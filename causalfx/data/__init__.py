@@ -1,0 +1,1 @@
+"""Rows of numbers, in partitions that are summed on threads or on Dask."""

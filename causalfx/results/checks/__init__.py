@@ -1,0 +1,1 @@
+"""Diagnostics and sensitivity, in the user's names."""

@@ -1,0 +1,101 @@
+"""Answers with a row for each of the caller's rows, on the caller's index."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalfx.core.trees.conformal import Calibration
+from causalfx.core.trees.effects import EffectModel
+from causalfx.core.trees.partition import Partition
+from causalfx.core.trees.tree import Tree
+from causalfx.data.rows import Array, Rows, Sample
+from causalfx.errors import CausalfxError
+from causalfx.formula.encoder import Encoder
+from causalfx.formula.frames import is_dask
+from causalfx.formula.source import Source
+from causalfx.results.common import warn
+
+Measure = Callable[[Rows], dict[str, Array]]
+
+
+def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure: Measure) -> Any:
+    """For new data, or else the fitted rows. A Dask frame gives a lazy Dask frame."""
+    if is_dask(data):
+        empty = _spread(measure(sample.subsample[:1]), np.array([True, False]), pd.RangeIndex(2))[
+            :0
+        ]
+        job = partial(_on_partition, encoder, measure, empty.dtypes.to_dict())
+        return data.map_partitions(job, meta=empty)
+    if data is not None:
+        rows, kept, index = encoder.new_rows(data)
+        if rows.numeric.size:
+            _warn_if_far(rows.numeric, sample.schema.limits)
+        return _spread(measure(rows), kept, index)
+    if source.frame.lazy:
+        raise CausalfxError(
+            "The fitted rows are in Dask, and are never gathered. Pass the Dask frame as data= "
+            "for a lazy answer, or pass a pandas sample."
+        )
+    parts = sample.chunks.map(measure).collect()
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return _spread(columns, source.kept, source.frame.table.index)
+
+
+def _warn_if_far(numeric: Array, limits: Array) -> None:
+    low, high = limits.T
+    if far := np.any(np.abs(numeric - (low + high) / 2) > high - low, axis=1).sum():
+        warn(
+            f"{far:,} rows have a covariate far outside its fitted range, so their predictions are "
+            "extrapolations that no interval covers. Check those rows, and their units."
+        )
+
+
+def _on_partition(
+    encoder: Encoder, measure: Measure, dtypes: dict, table: pd.DataFrame
+) -> pd.DataFrame:
+    rows, kept, index = encoder.new_rows(table)
+    return _spread(measure(rows), kept, index).astype(dtypes)
+
+
+def _spread(columns: dict[str, Array], kept: Array, index: pd.Index) -> pd.DataFrame:
+    table = pd.DataFrame(columns)
+    if not kept.all():
+        nullable = {name: "Int64" for name in table if table[name].dtype.kind == "i"}
+        flags = [name for name in table if table[name].dtype.kind == "b"]
+        table = table.astype(nullable).set_axis(np.flatnonzero(kept)).reindex(range(len(kept)))
+        table[flags] = table[flags].eq(True)
+    return table.set_axis(index)
+
+
+def groups_of(tree: Tree, rows: Rows) -> dict[str, Array]:
+    return {"subgroup": tree.assign(rows) + 1}
+
+
+def effects_of(model: EffectModel, rows: Rows) -> dict[str, Array]:
+    return {"estimate": model.effects(rows)}
+
+
+def intervals_of(conformal: Calibration, level: float, rows: Rows) -> dict[str, Array]:
+    estimate = conformal.model.effects(rows)
+    radius, borrowed, short = conformal.radii(rows, level)
+    return {
+        "estimate": estimate,
+        "low": estimate - radius,
+        "high": estimate + radius,
+        "borrowed": borrowed,
+        "short": short,
+    }
+
+
+def scores_of(partition: Partition, rows: Rows) -> dict[str, Array]:
+    scores = partition.scorer(rows).effect()
+    return groups_of(partition.tree, rows) | {
+        "estimation": ~partition.search.halves.discovery(rows) | (partition.tree.cut is None),
+        "score": scores.score[0],
+        "mass": scores.mass,
+        "weight": rows.weight,
+        "extra_variance": scores.extra_variance[0],
+    }

@@ -1,0 +1,60 @@
+"""The outcome model's terms, in the user's names."""
+
+import pandas as pd
+
+from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Smooth
+from causalfx.core.model.fit import Model
+from causalfx.core.model.terms import Term
+from causalfx.errors import listing
+from causalfx.formula.design import Description
+
+LEAST_DF = 0.05  # under which a term is as good as absent
+
+
+def _treatment_name(about: Description) -> str:
+    return ", ".join(treatment.written for treatment in about.treatments)
+
+
+def _basis_name(basis: Basis, about: Description) -> str:
+    if isinstance(basis, Index) and basis.predicts:
+        return (
+            f"predicted {about.outcome if basis.predicts == 'outcome' else _treatment_name(about)}"
+        )
+    if isinstance(basis, Smooth):
+        return f"spline({_basis_name(basis.source, about)})"
+    names = basis.variables()
+    own = (
+        about.covariate_terms
+        if isinstance(basis, Linear) and len(names) > 1
+        else about.covariate_names
+    )
+    shown = listing(dict.fromkeys(own[place] for place in sorted(names)), 20, last=",").replace(
+        " , ", ", "
+    )
+    return shown if isinstance(basis, Linear) else f"{basis.kind}({shown})"
+
+
+def _term_name(term: Term, about: Description) -> str:
+    parts = [] if term.covariates == CONSTANT else [_basis_name(term.covariates, about)]
+    if term.treatment is not None:
+        name, kind = _treatment_name(about), term.treatment.kind
+        parts.insert(0, name if kind in ("linear", "arms", "raw") else f"{kind}({name})")
+    return " × ".join(parts) or "Intercept"
+
+
+def terms_table(model: Model, about: Description) -> pd.DataFrame:
+    """Terms that share a name are one row. The linear ones are listed however little they do."""
+    df, terms = model.posterior.df(), model.design.terms
+    table = pd.DataFrame(
+        {
+            "term": [_term_name(term, about) for term in terms],
+            "df": [max(df[columns].sum(), 0) for columns in model.design.columns],
+            "always": [
+                term.treatment is None and isinstance(term.covariates, Linear) for term in terms
+            ],
+        }
+    )
+    table = table.groupby("term", sort=False, as_index=False).sum()
+    return table.loc[(table.df >= LEAST_DF) | (table.always > 0), ["term", "df"]].reset_index(
+        drop=True
+    )
