@@ -8,7 +8,7 @@ import pandas as pd
 from harness import covers, means, parser, show
 from scipy.special import expit
 
-from causalfx import datasets, dose_response, subgroups
+from causalfx import DataError, datasets, dose_response, subgroups
 
 NODES, NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
 POPULATION = 20_000
@@ -91,8 +91,13 @@ def questions_run(study, seed):
     fit = dose_response(FORMULA, study.draw(hill, np.random.default_rng(seed)), **study.options)
     doses = [-1.0, 0.0, 1.0]
     curve = study.curve(hill, doses)
+    try:
+        table = fit.conf_int(at=doses)
+    except DataError:  # a few clusters can leave a wide gap at one of the doses
+        return {"refused": True}
     return {
-        "curve": covers(fit.conf_int(at=doses), curve).mean(),
+        "refused": False,
+        "curve": covers(table, curve).mean(),
         "band": covers(fit.conf_int(at=doses, uniform=True), curve).all(),
         "slope": covers(fit.slope(at=doses), study.slope(hill, doses)).mean(),
         "contrast": covers(fit.contrast([0, 1], versus=-1), curve[1:] - curve[0]).mean(),
