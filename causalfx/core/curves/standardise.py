@@ -119,7 +119,8 @@ class Standardiser:
         estimate = coefficients(self.projection, family.link(self.mean + total / weight))
         undersmoothed = estimate + errors.jacobian @ (errors.model.coef - self.model.coef)
         noise = errors.influence.noise(meat, errors.residual_df)
-        unseen = np.outer(errors.leftover(), errors.leftover())
+        leftover = errors.leftover()
+        unseen = np.outer(leftover, leftover)
         if floor:  # a sandwich of few events can be far too thin
             unseen = unseen + shortfall(noise.covariance, errors.assumed_noise())
         bias, null_bias = errors.shrinkage(), errors.shrinkage(slice(basis.size, None))

@@ -86,9 +86,7 @@ def splines(search: Search) -> Iterator[Offer]:
     strength = np.maximum(strength, ranks.spectrum(scores)[:, 1 : BANDS[1]].sum(1))
     for place in strongest(strength, MOST_OFFERS, least=2 * len(scores) + 2):
         column = ranks.columns[place]
-        if ("spline", column) not in search.keys and (
-            smooth := search.smooth(search.linear(column))
-        ):
+        if smooth := search.smooth(search.linear(column)):
             yield Offer(Term(smooth), np.log(len(values)) / 2, ("spline", column))
 
 

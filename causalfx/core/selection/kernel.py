@@ -16,8 +16,6 @@ from causalfx.core.selection.search import Offer, Search, Stage, proposer
 from causalfx.core.selection.working import SIGNALS
 from causalfx.data.rows import Array
 
-JOINT = 2
-KCOST = 0.3
 POOL = 20  # covariates that a kernel may use
 LEAST_POOL = 12
 WIDTH = 2.0  # of the data, in units of the kernel's length
@@ -42,8 +40,9 @@ class Kernel(Combined):
 
     @staticmethod
     def fit(source: Basis, values: Array, metric: Array, count: int) -> "Kernel":
-        metric = WIDTH * metric / np.sqrt((metric @ _drawn_in(values)).var(1).sum() + 1e-300)
-        points = metric @ _drawn_in(values)
+        values = _drawn_in(values)
+        metric = WIDTH * metric / np.sqrt((metric @ values).var(1).sum() + 1e-300)
+        points = metric @ values
         centres = points[:, _spread_out(points, count)]
         matrix = _matern(centres, centres)[0] + 1e-7 * np.eye(centres.shape[1])
         whiten = linalg.lapack.dtrtri(ridge.cholesky(matrix), lower=1)[0]
@@ -62,9 +61,8 @@ class Kernel(Combined):
 
 
 def _drawn_in(values: Array) -> Array:
-    return 2 * np.arcsinh(
-        values / 2
-    )  # so that a skewed covariate's tail does not set the distances
+    """So that a skewed covariate's tail does not set the distances."""
+    return 2 * np.arcsinh(values / 2)
 
 
 def _matern(centres: Array, points: Array) -> tuple[Array, Array]:
