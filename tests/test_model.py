@@ -7,7 +7,7 @@ import pytest
 from helpers import CURVE, TRIAL, sample
 from scipy import optimize, stats
 
-from causalfx import dose_response, subgroups
+from causalfx import datasets, dose_response, subgroups
 from causalfx.core.inference.undersmoothed import Functionals, undersmooth
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Table
@@ -18,6 +18,7 @@ from causalfx.core.model.terms import Term, TreatmentBasis
 from causalfx.core.model.treatment import reporting_basis
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.study import Study
+from causalfx.core.selection.pairs import Product
 from causalfx.core.selection.search import Offer, Search
 from causalfx.formula.design import build_design
 from causalfx.formula.roles import Request
@@ -67,7 +68,7 @@ def test_a_blocks_evidence_is_the_ratio_of_the_two_marginal_likelihoods(rng):
         stats.multivariate_normal(cov=np.eye(40) + (design.T * own) @ design).logpdf(target)
         for own in (ratio, ratio * [1, 1, 0, 0, 0])
     )
-    assert ridge.log_bayes_factors(*fit.likelihood(slice(2, 5)), ratio[-1:]) == pytest.approx(
+    assert fit.likelihood(slice(2, 5)).log_bayes_factors(ratio[-1:]) == pytest.approx(
         with_it - without
     )
 
@@ -115,7 +116,7 @@ def test_sampling_variance_and_shrinkage_add_up_to_the_posterior_variance():
     errors, root = Functionals.of(wide, np.eye(5, len(wide.coef)), rows), wide.posterior.root
     posterior = wide.posterior.noise * (root.T @ root)[:5, :5]
     np.testing.assert_allclose(errors.assumed_noise() + errors.shrinkage(), posterior, atol=1e-9)
-    assert np.all(wide.signal >= model.signal) and not errors.leftover().any()
+    assert np.all(wide.signal >= model.signal) and not errors.leftover.any()
 
 
 @pytest.mark.parametrize(("noise", "spare"), [("even", 0.0), ("by cluster", 0.0), ("even", 0.5)])
@@ -133,7 +134,7 @@ def test_the_rule_admits_a_real_term_and_seldom_a_useless_one(noise, spare):
         )
         search.add(TreatmentBasis().terms()[0])
         search.refit()
-        admitted.append(search.evidence(Offer(Term(search.linear(0)), 0))[0] > 0)
+        admitted.append(search.judge(Offer(Term(search.linear(0)), 0)).passed)
     assert np.mean(admitted) == 1 if spare else np.mean(admitted) < 0.13
 
 
@@ -162,8 +163,25 @@ def test_a_linear_truth_gets_hardly_any_other_terms():
     assert np.mean([table.df.sum() for table in tables]) < 7  # least squares has 5
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_product_with_a_rare_level_vanishes_in_the_other_rows(seed):
+    df = sample(seed=seed).assign(rare=lambda df: 1.0 * (df.index < 3))
+    rows = build_design(Request("y ~ rare + x", treated=False), df, "drop", 0).sample
+    search = Search(rows, TreatmentBasis(), [Target(Family())])
+    values = search.table[Product.fit((search.linear(0), search.linear(1)), search.table)]
+    assert np.count_nonzero(values) == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_smooth_term_that_came_first_does_not_hide_a_sharp_modifier(seed):
+    case = datasets.simulate("crossed", 3000, seed=seed)
+    errors = subgroups(case.formula, case.data).predict() - case.truth
+    assert np.sqrt(np.mean(errors**2)) < 0.4  # the best smooth fit has 0.55
+
+
+@pytest.mark.parametrize("nudge", [0.01, 30])
 @pytest.mark.parametrize("shape", [lambda index: index, np.cos])
-def test_a_rows_outcome_does_not_reach_its_own_held_out_prediction(rng, shape):
+def test_a_rows_outcome_does_not_reach_its_own_held_out_prediction(rng, shape, nudge):
     df = sample(rows=400).assign(**{f"v{i}": rng.standard_normal(400) for i in range(20)})
     df["y"] = df.w + 3 * shape(df.filter(like="v").sum(axis=1) / 4) + df.e
     formula = "y ~ treat(w) + " + " + ".join(df.filter(like="v"))
@@ -173,5 +191,5 @@ def test_a_rows_outcome_does_not_reach_its_own_held_out_prediction(rng, shape):
         rows = partition.study.sample.subsample
         return rows.outcome - partition.scorer(rows).residual
 
-    moved = predictions(df.assign(y=df.y + 0.01 * (df.index == 0))) - predictions(df)
+    moved = predictions(df.assign(y=df.y + nudge * (df.index == 0))) - predictions(df)
     assert abs(moved[0]) < 1e-12 and np.abs(moved).max() > 1e-5

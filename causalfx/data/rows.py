@@ -135,10 +135,8 @@ class Sample:
     def without_covariates(self) -> "Sample":
         old = self.schema
         schema = replace(old, factor_sizes=(), limits=old.limits[:0], outlying=old.outlying[:0])
-        chunks, subsample = (
-            self.chunks.map(_without_covariates),
-            _without_covariates(self.subsample),
-        )
+        chunks = self.chunks.map(_without_covariates)
+        subsample = _without_covariates(self.subsample)
         return replace(self, chunks=chunks, subsample=subsample, schema=schema)
 
     def of(self, rows: Rows) -> "Sample":

@@ -97,10 +97,8 @@ def simulate(name: str, n: int = 1000, *, overlap: float = 0.5, seed: int = 0) -
     rng = _generator(overlap, seed)
     if name in CURVE_DESIGNS:
         world = CURVE_DESIGNS[name](n, rng)
-        x, dose = (
-            numbered(world.covariates),
-            _with_overlap(world.dose, world.expected_dose, overlap, rng),
-        )
+        x = numbered(world.covariates)
+        dose = _with_overlap(world.dose, world.expected_dose, overlap, rng)
         own = {"y": world.mean(dose) + world.noise(dose) * rng.standard_normal(n), "dose": dose}
         grid = np.linspace(*world.grid)
         truth = pd.Series(world.curve(grid), pd.Index(grid, name="dose"), name="y")

@@ -56,10 +56,8 @@ class Comparison(Reported):
         """A column for each fit, with standard errors beneath the estimates."""
         rows = []
         for quantity, part in self.table.groupby("quantity", sort=False):
-            places, cells = (
-                numbers.decimals(part["std_error"]),
-                {row.fit: row for row in part.itertuples()},
-            )
+            places = numbers.decimals(part["std_error"])
+            cells = {row.fit: row for row in part.itertuples()}
             top, beneath = [quantity], [""]
             for row in map(cells.get, self._fits):
                 marks = numbers.stars(row.p_value) if row and self._stars else ""
@@ -173,10 +171,8 @@ def _quantities(fit: Any, at: Any, level: float) -> pd.DataFrame:
             quantity=[f"{start} {w}{end}".strip() for w in words or np.full(len(table), "")]
         )
 
-    means, levels = (
-        labelled(fit.conf_int(at=at, level=level), "Mean at"),
-        fit._about.treatments[0].levels,
-    )
+    means = labelled(fit.conf_int(at=at, level=level), "Mean at")
+    levels = fit._about.treatments[0].levels
     effects = fit.average_effect(level=level)
     if levels:
         return pd.concat(

@@ -17,20 +17,15 @@ def _treatment_name(about: Description) -> str:
 
 def _basis_name(basis: Basis, about: Description) -> str:
     if isinstance(basis, Index) and basis.predicts:
-        return (
-            f"predicted {about.outcome if basis.predicts == 'outcome' else _treatment_name(about)}"
-        )
+        name = about.outcome if basis.predicts == "outcome" else _treatment_name(about)
+        return f"predicted {name}"
     if isinstance(basis, Smooth):
         return f"spline({_basis_name(basis.source, about)})"
-    names = basis.variables()
-    own = (
-        about.covariate_terms
-        if isinstance(basis, Linear) and len(names) > 1
-        else about.covariate_names
-    )
-    shown = listing(dict.fromkeys(own[place] for place in sorted(names)), 20, last=",").replace(
-        " , ", ", "
-    )
+    places = sorted(basis.variables())
+    pooled = isinstance(basis, Linear) and len(places) > 1
+    own = about.covariate_terms if pooled else about.covariate_names
+    names = dict.fromkeys(own[place] for place in places)
+    shown = listing(names, 20, last=",").replace(" , ", ", ")
     return shown if isinstance(basis, Linear) else f"{basis.kind}({shown})"
 
 
@@ -55,6 +50,5 @@ def terms_table(model: Model, about: Description) -> pd.DataFrame:
         }
     )
     table = table.groupby("term", sort=False, as_index=False).sum()
-    return table.loc[(table.df >= LEAST_DF) | (table.always > 0), ["term", "df"]].reset_index(
-        drop=True
-    )
+    shown = (table.df >= LEAST_DF) | (table.always > 0)
+    return table.loc[shown, ["term", "df"]].reset_index(drop=True)

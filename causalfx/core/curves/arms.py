@@ -52,10 +52,8 @@ def _unmatched(study: Study, nuisances: Nuisances) -> Array:
     """
     weighting, table = Weighting.of(study), Table(study.sample.subsample)
     propensities, weight = nuisances.predictors.propensities(table), table.rows.weight
-    hidden, tilt = (
-        weighting.hidden_variance(propensities, study.sample.count),
-        weighting.tilt(propensities),
-    )
+    hidden = weighting.hidden_variance(propensities, study.sample.count)
+    tilt = weighting.tilt(propensities)
     weighted = hidden @ weight**2 * len(weight) / study.sample.count
     noise = np.average(nuisances.residuals(table) ** 2, weights=weight)
     return (
@@ -86,7 +84,7 @@ def by_regression(study: Study, nuisances: Nuisances) -> Curve:
     bias = jacobian @ linked.bias @ jacobian.T + unseen
     noise = _with_arm_df(linked.noise.mapped(jacobian), sample)
     contrasts = np.eye(arms)[1:] - np.eye(arms)[0]
-    shifts = contrasts @ jacobian @ standardiser.errors.leftover()
+    shifts = contrasts @ jacobian @ standardiser.errors.leftover
     leftover = Leftover.of(
         model.design, shifts, np.diag(contrasts @ noise.covariance @ contrasts.T)
     )

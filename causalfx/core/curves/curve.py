@@ -35,7 +35,7 @@ class Leftover:
 
     @staticmethod
     def of(design: Specification, shifts: Array, variances: Array) -> "Leftover | None":
-        """For the effect that moved most. None if the selection came to an end by itself."""
+        """For the effect that moved most. None if no rough term confounds."""
         if not (finest := [term.covariates for term in design.terms if term.finest]):
             return None
         worst = np.argmax(shifts**2 / variances)

@@ -50,20 +50,11 @@ def shift_effect(sample: Sample, nuisances: Nuisances, move: Move) -> Estimates:
     estimate = share @ scores
 
     # What the density ratio leaves unbalanced still depends on the coefficients.
-    jacobian = moved_matrix @ (share * family.variance(after)) - matrix @ (
-        share * ratio * family.variance(before)
-    )
+    jacobian = moved_matrix @ (share * family.variance(after))
+    jacobian -= matrix @ (share * ratio * family.variance(before))
     errors = Functionals.of(model, jacobian[None], sample)
-    response, weight = model.working(rows, matrix)
-    residual, clusters = response - model.coef @ matrix, sample.schema.clusters(rows)
-
-    def variance(direct: Array | float) -> tuple[float, float]:
-        noise = errors.influence.noise(
-            errors.influence.meat(matrix, weight, residual, direct, clusters), errors.residual_df
-        )
-        return noise.covariance[0, 0], noise.df
-
-    here, df = variance(share * (scores - estimate))
-    others = (model.sums.count / (model.weight_scale * rows.weight.sum()) - 1) * variance(0.0)[0]
-    total = here + max(others, 0) + errors.shrinkage()[0, 0] + errors.leftover()[0] ** 2
-    return Estimates(np.array([estimate]), np.sqrt([[total]]), df)
+    here = errors.noise(errors.measure(table, share * (scores - estimate))[1])
+    other_rows = model.sums.count / (model.weight_scale * rows.weight.sum()) - 1
+    elsewhere = max(other_rows, 0) * errors.noise(errors.measure(table)[1]).covariance
+    total = here.covariance + elsewhere + errors.shrinkage() + errors.leftover**2
+    return Estimates(np.array([estimate]), np.sqrt(total), here.df)

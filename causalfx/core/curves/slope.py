@@ -13,7 +13,7 @@ from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Start, Target, fit_model
 from causalfx.core.model.terms import Specification
 from causalfx.core.model.treatment import LineBasis
-from causalfx.data.rows import Array, Sample, Schema
+from causalfx.data.rows import Array, Sample
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,6 @@ class PartialSlope:
     """A fit to the subsample, which one Newton step on all the rows completes."""
 
     errors: Functionals
-    schema: Schema
 
     @staticmethod
     def of(sample: Sample, table: Table, outcome: Model) -> "PartialSlope":
@@ -39,15 +38,11 @@ class PartialSlope:
         start = replace(Start.blank(design, Target(Family())), signal=signal, floor=floor)
         model = undersmooth(fit_model(sample.of(table.rows), table, start))
         jacobian = np.eye(len(basis.scale), len(model.coef), 1) / basis.scale[:, None]
-        return PartialSlope(Functionals.of(model, jacobian, sample), sample.schema)
+        return PartialSlope(Functionals.of(model, jacobian, sample))
 
     def measure(self, table: Table) -> tuple[Array, float, Meat]:
-        model, rows = self.errors.model, table.rows
-        matrix = model.design(table)
-        response, weight = model.working(rows, matrix)
-        residual = response - model.coef @ matrix
-        meat = self.errors.influence.meat(matrix, weight, residual, 0.0, self.schema.clusters(rows))
-        return matrix @ (weight * residual), weight.sum(), meat
+        score, meat = self.errors.measure(table)
+        return score, self.errors.model.weight_scale * table.rows.weight.sum(), meat
 
     def solve(self, sums: tuple[Array, float, Meat]) -> tuple[Estimates, Leftover | None]:
         score, count, meat = sums
@@ -58,7 +53,7 @@ class PartialSlope:
         # The step's own error is of the second order, and shows only in very large data.
         second_order = (1 / share - 1) * fit.df().sum() / errors.model.sums.count
         covariance = noise.covariance * share**2 * (1 + second_order) + errors.shrinkage() * share
-        shift = errors.leftover()
+        shift = errors.leftover
         slopes = Estimates(
             errors.jacobian @ fit.coef + step,
             matrix_root(covariance + np.outer(shift, shift)),

@@ -8,6 +8,7 @@ path of penalties.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -26,7 +27,12 @@ SIGNALS = (0.7, 300)  # of the weakest candidate over the noise, and of the stro
 PENALTIES = 16
 SPLITS = 40
 
-Kernel = tuple[str, float, Array]  # a name, a prior weight, and the values on the grid
+
+class Kernel(NamedTuple):
+    name: str
+    odds: float  # its prior weight
+    values: Array  # on the grid
+    cornered: bool = False
 
 
 def smoothed_columns(basis: CurveBasis) -> Array:
@@ -46,20 +52,23 @@ def _kernels(basis: CurveBasis, grid: Array) -> Iterator[Kernel]:
         other = logs / logs.std(0) * raw.std(0)
     for scale, points in (("", raw), (", log scale", other)):
         line, distance = points @ points.T, cdist(points, points)
-        yield f"line{scale}", SIMPLE_ODDS, line
-        yield f"parabola{scale}", SIMPLE_ODDS, (3 + line) ** 2
+        yield Kernel(f"line{scale}", SIMPLE_ODDS, line)
+        yield Kernel(f"parabola{scale}", SIMPLE_ODDS, (3 + line) ** 2)
         rough = np.sqrt(3) * distance / 2
         shapes = {f"Gaussian {size}": np.exp(-0.5 * (distance / size) ** 2) for size in LENGTHS}
         for name, kernel in (shapes | {"Matern 3/2": (1 + rough) * np.exp(-rough)}).items():
             for trend in TRENDS:
-                yield f"{name}{' + line' * bool(trend)}{scale}", 1.0, kernel + trend * (raw @ raw.T)
+                label = f"{name}{' + line' * bool(trend)}{scale}"
+                yield Kernel(label, 1.0, kernel + trend * (raw @ raw.T))
     for knee in KNEES if len(own) == 1 else ():
         below, above = np.minimum(raw - knee, 0), np.maximum(raw - knee, 0)
-        yield f"broken line {knee:+.1f}", SHAPE_ODDS / len(KNEES), below @ below.T + above @ above.T
+        values = below @ below.T + above @ above.T
+        yield Kernel(f"broken line {knee:+.1f}", SHAPE_ODDS / len(KNEES), values, cornered=True)
     for middle, rise in product(KNEES[::2] + 0.1, RISES) if len(own) == 1 else ():
         curve = np.tanh((raw - middle) / rise)
         odds = SHAPE_ODDS * rise / sum(RISES) / len(KNEES[::2])
-        yield f"S-shape {middle:+.1f}, width {rise}", odds, curve @ curve.T + 0.1 * raw @ raw.T
+        values = curve @ curve.T + 0.1 * raw @ raw.T
+        yield Kernel(f"S-shape {middle:+.1f}, width {rise}", odds, values)
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,7 @@ class Candidates:
     amplitude: Array
     names: Array
     odds: Array  # each kernel's prior weight
+    cornered: Array
 
     @staticmethod
     def of(basis: CurveBasis, precision: Array, score: Array) -> "Candidates":
@@ -83,7 +93,7 @@ class Candidates:
         root = axes[:, known] * np.sqrt(sizes[known])
         observed = score @ axes[:, known] / np.sqrt(sizes[known])
         project = basis.projection()[own]
-        names, odds, matrices = map(np.array, zip(*_kernels(basis, grid)))
+        names, odds, matrices, cornered = map(np.array, zip(*_kernels(basis, grid)))
         priors = project @ matrices @ project.T
         values, directions = np.linalg.eigh(root.T @ priors @ root)
         values = np.maximum(values, 0)
@@ -91,7 +101,7 @@ class Candidates:
         amplitude = path / (values[:, -1:] + 1e-200)
         signal = amplitude[:, :, None] * values[:, None, :]
         to_coef = priors @ root @ directions
-        return Candidates(observed, directions, signal, to_coef, amplitude, names, odds)
+        return Candidates(observed, directions, signal, to_coef, amplitude, names, odds, cornered)
 
     def fits(self) -> Array:
         """Each candidate's coefficients."""

@@ -12,7 +12,7 @@ from causalfx.core.inference.undersmoothed import Functionals, undersmooth
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model
 from causalfx.core.model.treatment import GridBasis, coefficients
-from causalfx.data.rows import Array, Rows, Sample, Schema
+from causalfx.data.rows import Array, Rows, Sample
 
 Mass = Callable[[Table], Array]
 
@@ -36,7 +36,6 @@ class Standardiser:
     mean: Array  # on the grid, in the subsample
     mass: Mass  # how much each row counts in the population
     total_mass: float
-    schema: Schema
     known_departures: Callable[[Rows], Array] | None
 
     @staticmethod
@@ -55,44 +54,30 @@ class Standardiser:
         assert isinstance(basis, GridBasis)
         on_grid, projection = basis.exact(basis.grid()), basis.projection()
         weight = table.rows.weight * mass(table)
-        share, means = (
-            weight / weight.sum(),
-            _means(reported, on_grid, model.design.departures(table, coef)),
-        )
+        share = weight / weight.sum()
+        means = _means(reported, on_grid, model.design.departures(table, coef))
         mean = means @ share
         # Without a link every dose shares one set of weights.
         slope = share[None] if family.linear else family.variance(means) * share
-        jacobian = (
-            projection / family.variance(mean) @ model.design.averaged(table, on_grid.T, slope).T
-        )
+        averaged = model.design.averaged(table, on_grid.T, slope)
+        jacobian = projection / family.variance(mean) @ averaged.T
         errors = Functionals.of(undersmooth(model), jacobian, sample)
         total = weight.sum() / table.rows.weight.sum() * model.sums.count / model.weight_scale
         return Standardiser(
-            reported,
-            errors,
-            on_grid,
-            projection,
-            mean,
-            mass,
-            total,
-            sample.schema,
-            known_departures,
+            reported, errors, on_grid, projection, mean, mass, total, known_departures
         )
 
     def measure(self, table: Table) -> tuple[Array, float, Meat]:
         """The rows' total departure from the subsample's mean, their weight and influence."""
         model, rows = self.model, table.rows
-        weight, departures = (
-            rows.weight * self.mass(table),
-            model.design.departures(table, model.coef),
-        )
+        weight = rows.weight * self.mass(table)
+        departures = model.design.departures(table, model.coef)
         to_coef = self.projection / model.family.variance(self.mean)
         if model.family.linear:  # the rows' own coefficients will do, which are far fewer
             direct = np.zeros((len(to_coef), len(rows)))
             direct[: len(departures)] = departures
-            direct += (to_coef @ (_means(model, self.on_grid, np.zeros((1, 1)))[:, 0] - self.mean))[
-                :, None
-            ]
+            average = _means(model, self.on_grid, np.zeros((1, 1)))
+            direct += to_coef @ (average - self.mean[:, None])
             total = self.on_grid @ (direct @ weight)
         else:
             apart = _means(model, self.on_grid, departures) - self.mean[:, None]
@@ -100,40 +85,34 @@ class Standardiser:
         if self.known_departures is not None:
             direct += to_coef @ self.known_departures(rows)
         direct *= weight / self.total_mass
-        matrix = model.design(table)
-        response, working_weight = model.working(rows, matrix)
-        residual = response - self.errors.model.coef @ matrix
-        return (
-            total,
-            weight.sum(),
-            self.errors.influence.meat(
-                matrix, working_weight, residual, direct, self.schema.clusters(rows)
-            ),
-        )
+        return total, weight.sum(), self.errors.measure(table, direct)[1]
 
-    def curve(self, sums: tuple[Array, float, Meat], label: str, *, floor: bool) -> Curve:
-        """With `floor`, the sampling variance is at least what the family assumes."""
+    def curve(
+        self,
+        sums: tuple[Array, float, Meat],
+        label: str,
+        *,
+        floor: bool,
+        corners: Array | None = None,
+    ) -> Curve:
+        """With `floor`, the sampling variance is at least what the model assumes.
+
+        `corners` holds curves that might be the true one, as `Functionals.rounding` takes them.
+        """
         total, weight, meat = sums
         errors, family, basis = self.errors, self.model.family, self.model.design.treatment
         assert isinstance(basis, GridBasis)
         estimate = coefficients(self.projection, family.link(self.mean + total / weight))
         undersmoothed = estimate + errors.jacobian @ (errors.model.coef - self.model.coef)
-        noise = errors.influence.noise(meat, errors.residual_df)
-        leftover = errors.leftover()
-        unseen = np.outer(leftover, leftover)
-        if floor:  # a sandwich of few events can be far too thin
+        noise = errors.noise(meat)
+        unseen = np.outer(errors.leftover, errors.leftover)
+        if floor:  # a sandwich of few events or clusters can be far too thin
             unseen = unseen + shortfall(noise.covariance, errors.assumed_noise())
-        bias, null_bias = errors.shrinkage(), errors.shrinkage(slice(basis.size, None))
-        return Curve(
-            basis.exact,
-            estimate,
-            undersmoothed,
-            noise,
-            family,
-            label,
-            bias + unseen,
-            null_bias + unseen,
-        )
+        bias = unseen + errors.shrinkage()
+        if corners is not None:  # which the prior, being smooth, does not allow for
+            bias = bias + errors.rounding(corners)
+        null_bias = unseen + errors.shrinkage(slice(basis.size, None))
+        return Curve(basis.exact, estimate, undersmoothed, noise, family, label, bias, null_bias)
 
 
 def _means(model: Model, on_grid: Array, departures: Array) -> Array:

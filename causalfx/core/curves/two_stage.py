@@ -1,7 +1,7 @@
 """The default curve: the outcome model, averaged over rows and then smoothed in the dose."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from causalfx.core.model.fit import Model
 from causalfx.core.model.treatment import CurveBasis
 from causalfx.data.rows import Array, Rows, Sample
 
+CORNER = 2.0  # how much sharper a true corner is than its shrunken fit in a finite basis
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    coef: Array
+    candidates: dict[str, Array] = field(default_factory=dict)
+    corners: Array | None = None  # the coefficients of those with a corner, scaled by their weights
+
 
 def fit(
     sample: Sample,
@@ -26,25 +35,27 @@ def fit(
     """With no `selection` there is no second stage."""
     table, basis = Table(sample.subsample), model.design.treatment
     assert isinstance(basis, CurveBasis)
-    coef, candidates = (
-        (model.coef, {})
-        if selection is None
-        else _second_stage(model, basis, selection, sample.seed)
+    smoothed = Smoothed(model.coef)
+    if selection is not None:
+        smoothed = _second_stage(model, basis, selection, sample.seed)
+    standardiser = Standardiser.of(
+        sample, table, model, smoothed.coef, known_departures=known_departures
     )
-    standardiser = Standardiser.of(sample, table, model, coef, known_departures=known_departures)
     slope = PartialSlope.of(sample, table, model)
     curve_sums, slope_sums = sample.total(OnTable((standardiser.measure, slope.measure)))
     curve = standardiser.curve(
-        curve_sums, "Two-stage kernel ridge regression", floor=not model.family.linear
+        curve_sums,
+        "Two-stage kernel ridge regression",
+        floor=not model.family.linear or sample.schema.clustered,
+        corners=smoothed.corners,
     )
     slopes, leftover = slope.solve(slope_sums)
-    trace = Trace(
-        basis.grid(), model.family.mean(standardiser.on_grid @ curve.undersmoothed), candidates
-    )
+    pseudo_outcomes = model.family.mean(standardiser.on_grid @ curve.undersmoothed)
+    trace = Trace(basis.grid(), pseudo_outcomes, smoothed.candidates)
     return replace(curve, trace=trace, slopes=slopes, leftover=leftover)
 
 
-def _second_stage(model: Model, basis: CurveBasis, selection: str, seed: int) -> tuple[Array, dict]:
+def _second_stage(model: Model, basis: CurveBasis, selection: str, seed: int) -> Smoothed:
     """Free the dose's own coefficients, smooth them, and refit the rest around the result."""
     gram, cross, fit = model.sums.gram, model.sums.cross, model.posterior
     own = smoothed_columns(basis)
@@ -58,7 +69,11 @@ def _second_stage(model: Model, basis: CurveBasis, selection: str, seed: int) ->
         weights = candidates.proxy_weights(np.random.default_rng(seed))
     else:
         weights = candidates.evidence_weights()
-    coef = np.empty(len(cross))
-    coef[own] = np.tensordot(weights, candidates.fits())
+    coef, curves = np.empty(len(cross)), candidates.fits()
+    coef[own] = np.tensordot(weights, curves)
     coef[rest] = partial[:, -1] - partial[:, :-1] @ coef[own]
-    return coef, {"kernel": candidates.names, "weight": weights.sum(1)}
+    scaled = CORNER * np.sqrt(weights[..., None]) * curves
+    likely = scaled[candidates.cornered].reshape(-1, len(own))
+    corners = np.zeros((len(cross), len(likely)))
+    corners[own] = likely.T
+    return Smoothed(coef, {"kernel": candidates.names, "weight": weights.sum(1)}, corners)

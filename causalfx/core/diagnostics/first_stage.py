@@ -18,8 +18,6 @@ def r_squared(nuisances: Nuisances, rows: Rows) -> float:
 def penalty_path(model: Model, rows: Rows, doses: Array) -> Array:
     """The means at `doses`, with the covariates' penalty ten times, once and a tenth its size."""
     covariates = np.array([term.covariates != CONSTANT for term in model.design.terms])
-    table, models = (
-        Table(rows),
-        (model.with_signal(model.signal * factor**covariates) for factor in (0.1, 1.0, 10.0)),
-    )
+    table = Table(rows)
+    models = (model.with_signal(model.signal * factor**covariates) for factor in (0.1, 1.0, 10.0))
     return np.array([mean_on(each, table, doses) for each in models])

@@ -139,9 +139,7 @@ class RegressionInfluence:
 
 def noise_of(influence: Array, rows: Rows, clusters: Array | None) -> Noise:
     """The covariance of sums of `influence`, which has no leverage to allow for."""
-    plain, none = (
-        RegressionInfluence(np.zeros((len(influence), 0)), np.zeros((0, 0))),
-        influence[:0],
-    )
+    plain = RegressionInfluence(np.zeros((len(influence), 0)), np.zeros((0, 0)))
+    none = influence[:0]
     meat = plain.meat(none, rows.weight, rows.weight, influence, clusters)
     return plain.noise(meat, effective_units(rows.weight) - 1)

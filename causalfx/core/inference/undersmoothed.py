@@ -2,46 +2,61 @@
 
 A fitted prior variance is only a best guess, and one near zero claims that a term is known to be
 absent. So an estimate's error is its mean square under the posterior of a wider prior, in which
-each term's variance is its own posterior mean, and is never near its fitted value.
+each term has the degrees of freedom that it has on average over its variance's own posterior.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from causalfx.core.inference.sandwich import RegressionInfluence
+from causalfx.core.inference.sandwich import Meat, Noise, RegressionInfluence
 from causalfx.core.model import ridge
+from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model
 from causalfx.core.model.terms import UNPENALISED
-from causalfx.data.rows import Array, Sample
+from causalfx.data.rows import Array, Sample, Schema
 
 UNDERSMOOTHING = 3.0  # of a term that is clearly there
-CONFUSABLE = 0.2  # the share of the outcome's variance that such a term is always allowed
+CONFUSABLE = 0.5  # the share of the effect's variance that such a term is always allowed
 SIZES = np.geomspace(1e-5, 3, 60)  # of a term, as shares of the outcome's standard deviation
-STEPS_LEFT = 2.0  # what is left of a slow approximation, in units of its last step
+LEAST_EFFECT = 0.01  # the share of the outcome's variance that an effect might have, unseen
+STEPS_LEFT = 3.0  # what is left of a slow approximation, in units of its last step
 LEVERAGE_UNITS = 10_000  # past this many, no one unit has leverage worth its cost
 
 
 def undersmooth(model: Model) -> Model:
-    sums, design = model.sums, model.design
-    total = sums.square / (sums.count * model.posterior.noise)
-    signals = SIZES**2 * total
-    confusable = np.array([term.confusable for term in design.terms])
-    model = model.with_signal(
-        np.where(confusable, np.maximum(model.signal, CONFUSABLE * total), model.signal)
-    )
-    fit = model.posterior
-    units, wider = design.blocks().unit(sums), model.signal.copy()
+    sums, design, fit = model.sums, model.design, model.posterior
+    total, effect = sums.square / (sums.count * fit.noise), _effect_signal(model)
+    signals, units = SIZES**2 * total, design.blocks().unit(sums)
+    # An effect that is small with and without adjustment is unlikely to have large bends.
+    effect_size = np.sqrt(max(effect, _crude_signal(model)) / total + LEAST_EFFECT)
+    wider = UNDERSMOOTHING * model.signal
     for number, (term, own) in enumerate(zip(design.terms, design.columns)):
         if term.prior == UNPENALISED:
             continue
-        logs = ridge.log_bayes_factors(*fit.likelihood(own), signals * units[number])
-        prior = SIZES * np.exp(-SIZES / term.prior.scale)
-        prior *= (1 - term.prior.absent) / prior.sum()
-        prior[0] += term.prior.absent
-        posterior = prior * np.exp(logs - logs.max())
-        wider[number] = max(UNDERSMOOTHING * wider[number], np.average(signals, weights=posterior))
+        likelihood, ratios = fit.likelihood(own), signals * units[number]
+        logs, df = likelihood.log_bayes_factors(ratios), likelihood.df(ratios)
+        prior = term.prior.probabilities(SIZES / (effect_size if term.treatment else 1))
+        average = np.average(df, weights=prior * np.exp(logs - logs.max()))
+        least = CONFUSABLE * effect * term.confusable
+        wider[number] = max(wider[number], np.interp(average, df, signals), least)
     return model.with_signal(wider)
+
+
+def _crude_signal(model: Model) -> float:
+    """The variance of the part of the predictions that follows the treatment, over the noise's."""
+    sums, size = model.sums, model.design.treatment.size
+    cross = sums.gram[:size] @ model.coef
+    explained = cross @ np.linalg.lstsq(sums.gram[:size, :size], cross, rcond=1e-9)[0]
+    return (explained - cross[0] ** 2 / sums.gram[0, 0]) / (sums.count * model.posterior.noise)
+
+
+def _effect_signal(model: Model) -> float:
+    """Likewise, of the terms in the treatment."""
+    design, gram = model.design, model.sums.gram
+    coef = model.coef * np.repeat([bool(term.treatment) for term in design.terms], design.widths)
+    spread = coef @ gram @ coef - (gram[0] @ coef) ** 2 / gram[0, 0]
+    return max(spread, 0) / (model.sums.count * model.posterior.noise)
 
 
 @dataclass(frozen=True)
@@ -51,12 +66,27 @@ class Functionals:
     model: Model
     jacobian: Array
     influence: RegressionInfluence
+    leftover: Array  # the bias from confounding too fine for the model, judged by its last step
+    schema: Schema
 
     @staticmethod
     def of(model: Model, jacobian: Array, sample: Sample) -> "Functionals":
         root = model.posterior.root
         leverage = root if sample.units <= LEVERAGE_UNITS else root[:0]
-        return Functionals(model, jacobian, RegressionInfluence(jacobian @ root.T @ root, leverage))
+        influence = RegressionInfluence(jacobian @ root.T @ root, leverage)
+        leftover = STEPS_LEFT * jacobian @ _last_step(model)
+        return Functionals(model, jacobian, influence, leftover, sample.schema)
+
+    def measure(self, table: Table, direct: Array | float = 0.0) -> tuple[Array, Meat]:
+        """The rows' X'Wr, and their influence. `direct` is any that bypasses the coefficients."""
+        matrix, rows = self.model.design(table), table.rows
+        response, weight = self.model.working(rows, matrix)
+        residual = response - self.model.coef @ matrix
+        meat = self.influence.meat(matrix, weight, residual, direct, self.schema.clusters(rows))
+        return matrix @ (weight * residual), meat
+
+    def noise(self, meat: Meat) -> Noise:
+        return self.influence.noise(meat, self.residual_df)
 
     @property
     def residual_df(self) -> float:
@@ -68,16 +98,21 @@ class Functionals:
         bias = (self.influence.bread * np.sqrt(fit.noise / fit.ratio))[:, columns]
         return bias @ bias.T
 
+    def rounding(self, curves: Array) -> Array:
+        """Likewise, if the truth is one of `curves`, each scaled by the root of its probability."""
+        bias = self.influence.bread / self.model.posterior.ratio @ curves
+        return bias @ bias.T
+
     def assumed_noise(self) -> Array:
         """The sampling covariance if the family's variance function is right."""
         bread = self.influence.bread
         return self.model.posterior.noise * bread @ self.model.sums.gram @ bread.T
 
-    def leftover(self) -> Array:
-        """The bias from confounding too fine for the model, judged by what its last step did."""
-        design, sums = self.model.design, self.model.sums
-        finest = np.repeat([term.finest for term in design.terms], design.widths)
-        if not finest.any():
-            return np.zeros(len(self.jacobian))
-        coarse = ridge.solve(sums.gram, sums.cross, self.model.posterior.ratio * ~finest)
-        return STEPS_LEFT * self.jacobian @ (coarse - self.model.coef)
+
+def _last_step(model: Model) -> Array:
+    """How the coefficients would change without the finest terms."""
+    design, sums = model.design, model.sums
+    finest = np.repeat([term.finest for term in design.terms], design.widths)
+    if not finest.any():
+        return np.zeros(len(finest))
+    return ridge.solve(sums.gram, sums.cross, model.posterior.ratio * ~finest) - model.coef

@@ -156,6 +156,9 @@ class Smooth(Basis):
     def variables(self) -> set[int]:
         return self.source.variables()
 
+    def finer(self, table: Table) -> "Smooth | None":
+        return Smooth.fit(self.source, table, 2 * len(self.table))
+
 
 @dataclass(frozen=True, eq=False)
 class Combined(Basis):

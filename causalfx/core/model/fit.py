@@ -9,7 +9,7 @@ import numpy as np
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import CONSTANT, Table
 from causalfx.core.model.families import Family
-from causalfx.core.model.terms import MODIFIER, ROUGH, Specification, Term
+from causalfx.core.model.terms import DOUBTFUL_MODIFIER, MODIFIER, ROUGH, Specification, Term
 from causalfx.core.model.variance import VarianceFunction, design_effect
 from causalfx.data.rows import Array, Rows, Sample
 
@@ -193,7 +193,7 @@ def fit_variance(
 ) -> VarianceFunction | None:
     """A variance function in the intercept and the coarse terms that are `wanted`."""
     terms, index = model.design.terms, model.design.blocks().index
-    coarse = [t.prior not in (ROUGH, MODIFIER) and wanted(t) for t in terms]
+    coarse = [t.prior not in (ROUGH, MODIFIER, DOUBTFUL_MODIFIER) and wanted(t) for t in terms]
     coarse[0] = True
     columns = np.flatnonzero(np.array(coarse)[index])[:200]
     index = np.unique(index[columns], return_inverse=True)[1]

@@ -78,6 +78,29 @@ def whitener(columns: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Likelihood:
+    """Of one block, once the others are partialled out, along the axes of its information."""
+
+    information: Array
+    score: Array  # in units of the noise
+
+    @staticmethod
+    def of(information: Array, score: Array) -> "Likelihood":
+        values, vectors = np.linalg.eigh(information)
+        return Likelihood(np.maximum(values, 0), score @ vectors)
+
+    def log_bayes_factors(self, ratios: Array) -> Array:
+        """How much likelier the data are with the block, at each of `ratios`, than without it."""
+        spread = np.outer(ratios, self.information)
+        fitted = np.outer(ratios, self.score**2) / (1 + spread)
+        return np.sum(fitted - np.log1p(spread), axis=1) / 2
+
+    def df(self, ratios: Array) -> Array:
+        spread = np.outer(ratios, self.information)
+        return np.sum(spread / (1 + spread), axis=1)
+
+
+@dataclass(frozen=True)
 class Posterior:
     """The coefficients' distribution under one prior."""
 
@@ -101,12 +124,11 @@ class Posterior:
         """The degrees of freedom that each coefficient uses."""
         return 1 - np.einsum("ij,ij->j", self.root, self.root) / self.ratio
 
-    def likelihood(self, block: Array | slice) -> tuple[Array, Array]:
-        """A block's information and score: its posterior, with its own prior taken out again."""
+    def likelihood(self, block: Array | slice) -> Likelihood:
+        """A block's posterior, with its own prior taken out again."""
         precision = np.linalg.inv(self.root[:, block].T @ self.root[:, block])
-        return precision - np.diag(1 / self.ratio[block]), precision @ self.coef[block] / np.sqrt(
-            self.noise
-        )
+        score = precision @ self.coef[block] / np.sqrt(self.noise)
+        return Likelihood.of(precision - np.diag(1 / self.ratio[block]), score)
 
 
 @dataclass(frozen=True)
@@ -141,15 +163,3 @@ def tune(sums: Sums, blocks: Blocks, signal: Array, noise: float | None, steps: 
         if change[~blocks.free].max(initial=0) < 0.1:
             break
     return signal
-
-
-def log_bayes_factors(information: Array, score: Array, ratios: Array) -> Array:
-    """How much likelier the data are with a block, at each of `ratios`, than without it.
-
-    `information` and `score` are the block's X'WX and X'Wy after the other blocks are partialled
-    out, with the score in units of the noise.
-    """
-    values, vectors = np.linalg.eigh(information)
-    spread = ratios[:, None] * np.maximum(values, 0)
-    fitted = ratios[:, None] * (score @ vectors) ** 2 / (1 + spread)
-    return np.sum(fitted - np.log1p(spread), axis=1) / 2

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalfx.core.model.covariates import CONSTANT, Basis, Linear, Table
+from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Table
 from causalfx.core.model.ridge import Blocks
 from causalfx.data.rows import Array
 
@@ -16,16 +16,28 @@ from causalfx.data.rows import Array
 class Prior:
     """What is believed of a term's size before the data are seen."""
 
-    scale: float  # its expected standard deviation, as a share of the outcome's
-    absent: float = 0.0  # the probability that it is not there at all
+    scale: float  # its expected standard deviation, as a share of the outcome's, or of the effect's
+    absent: float = 0.7  # the probability that it is not there at all
     sparsity: float = 1.0  # the penalty on each degree of freedom, when its variance is estimated
+
+    @property
+    def log_odds(self) -> float:
+        """That it is there."""
+        return float(np.log(1 / self.absent - 1))
+
+    def probabilities(self, sizes: Array) -> Array:
+        """Of sizes in a geometric series, the first of which stands for none."""
+        present = sizes * np.exp(-sizes / self.scale)
+        return (1 - self.absent) * present / present.sum() + self.absent * (sizes == sizes[0])
 
 
 UNPENALISED = Prior(np.inf)
-MAIN = Prior(1.5, absent=0.7)
-DOUBTFUL = Prior(1.5, absent=0.7, sparsity=2.0)  # a main effect that is there just in case
-ROUGH = Prior(0.3, absent=0.7, sparsity=1.5)
-MODIFIER = Prior(0.6, absent=0.8, sparsity=2.5)
+MAIN = Prior(1.5)
+DOUBTFUL = Prior(1.5, sparsity=2.0)  # a main effect that is there just in case
+CURVATURE = Prior(0.5, absent=0.2)  # an effect is seldom exactly straight
+ROUGH = Prior(0.3, sparsity=1.5)
+MODIFIER = Prior(0.6, absent=0.8, sparsity=1.5)
+DOUBTFUL_MODIFIER = Prior(0.6, absent=0.8, sparsity=2.5)  # that no search singled out
 UNPROVEN = Prior(0.6, absent=0.8, sparsity=np.inf)  # in the intervals, but not in the estimate
 LIKELY_MODIFIER = Prior(0.6, absent=0.5)
 
@@ -44,14 +56,14 @@ class Term:
     treatment: Functions | None = None
     prior: Prior = MAIN
     finest: bool = False  # whether it is the last step of an approximation that could go on
-    confusable: bool = False  # with the effect, so that the intervals never rule it out
+    confusable: bool = False  # with its like if overlap is poor, so intervals never rule it out
 
     @property
     def joint(self) -> bool:
         """Whether it is a function of several covariates that no sum of separate ones can match."""
         return (
             self.treatment is None
-            and not isinstance(self.covariates, Linear)
+            and not isinstance(self.covariates, Linear | Index)
             and len(self.covariates.variables()) > 1
         )
 

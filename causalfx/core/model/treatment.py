@@ -8,9 +8,10 @@ from scipy import linalg
 
 from causalfx.core.model.dose import Dose
 from causalfx.core.model.terms import (
+    CURVATURE,
     DOUBTFUL,
+    DOUBTFUL_MODIFIER,
     MAIN,
-    MODIFIER,
     ROUGH,
     UNPENALISED,
     Functions,
@@ -153,11 +154,14 @@ class CurveBasis(GridBasis):
                 ("log scale", int(each.spline.warp.bent), MAIN),
                 ("jump", int(each.atom is not None), DOUBTFUL),
                 ("beyond a gap", len(each.gaps), UNPENALISED),
-                ("spline", SMOOTHEST, MAIN),
+                ("spline", SMOOTHEST, CURVATURE),
                 ("fine spline", each.spline.rank - SMOOTHEST, ROUGH),
             ]
         for _ in combinations(self.doses, 2):
-            parts += [("product", 1, MAIN), ("surface", (SMOOTHEST + 1) ** 2 - 1, MODIFIER)]
+            parts += [
+                ("product", 1, MAIN),
+                ("surface", (SMOOTHEST + 1) ** 2 - 1, DOUBTFUL_MODIFIER),
+            ]
         return [part for part in parts if part[1]]
 
     @property
@@ -171,12 +175,8 @@ class CurveBasis(GridBasis):
     def terms(self) -> list[Term]:
         terms, start = super().terms(), 1
         for kind, width, prior in self._parts()[1:]:
-            terms.append(
-                Term(
-                    treatment=self.functions(kind, slice(start, start + width)),
-                    prior=prior,
-                )
-            )
+            functions = self.functions(kind, slice(start, start + width))
+            terms.append(Term(treatment=functions, prior=prior, confusable=prior == CURVATURE))
             start += width
         return terms
 

@@ -14,7 +14,6 @@ from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.nuisance.outside import with_outside_models
 from causalfx.core.nuisance.predictors import Predictors, fit_built_in, select_terms
 from causalfx.core.nuisance.study import Study
-from causalfx.core.selection.search import Proposer
 from causalfx.data.rows import Array, Rows, scramble
 
 FOLDS = 3
@@ -32,12 +31,9 @@ def _outside_fold(fold: int, folds: int, seed: int, rows: Rows) -> Array:
     return fold_of(rows, folds, seed) != fold
 
 
-def fit_predictors(
-    study: Study, basis: TreatmentBasis, proposers: frozenset[Proposer] | None = None
-) -> Predictors:
-    return with_outside_models(
-        study, fit_built_in(study, select_terms(study, basis, proposers), for_average=False)
-    )
+def fit_predictors(study: Study, basis: TreatmentBasis) -> Predictors:
+    built_in = fit_built_in(study, select_terms(study, basis), for_average=False)
+    return with_outside_models(study, built_in)
 
 
 @dataclass(frozen=True)
@@ -46,18 +42,14 @@ class CrossFit:
     seed: int
 
     @staticmethod
-    def fit(study: Study, basis: TreatmentBasis, proposers: frozenset[Proposer]) -> "CrossFit":
-        """To save time, only the `proposers` that found something in all the rows are asked."""
-        sample = study.sample
+    def fit(study: Study, basis: TreatmentBasis) -> "CrossFit":
+        sample, fits = study.sample, []
         count = FOLDS if sample.small else FOLDS_OF_LARGE_DATA
         count = count if study.learner is None else FOLDS_FOR_A_LEARNER
-        training = (
-            sample.where(partial(_outside_fold, k, count, sample.seed)) for k in range(count)
-        )
-        return CrossFit(
-            tuple(fit_predictors(replace(study, sample=t), basis, proposers) for t in training),
-            sample.seed,
-        )
+        for fold in range(count):
+            training = sample.where(partial(_outside_fold, fold, count, sample.seed))
+            fits.append(fit_predictors(replace(study, sample=training), basis))
+        return CrossFit(tuple(fits), sample.seed)
 
     def apply(
         self, rows: Rows, use: Callable[[Predictors, Table], tuple[Array, ...]]

@@ -12,7 +12,6 @@ from causalfx.core.nuisance.cross_fitting import CrossFit
 from causalfx.core.nuisance.density import DoseDensity
 from causalfx.core.nuisance.predictors import Predictors, fit_built_in, select_terms
 from causalfx.core.nuisance.study import Study
-from causalfx.core.selection.search import Proposer
 from causalfx.data.rows import Array
 
 
@@ -20,16 +19,12 @@ from causalfx.data.rows import Array
 class Nuisances:
     predictors: Predictors
     densities: tuple[DoseDensity, ...]  # of each dose
-    proposers: frozenset[Proposer]  # that found something
     cross_fit: CrossFit | None = None  # of the user's own models, which the checks then describe
 
     @staticmethod
     def fit(study: Study, basis: TreatmentBasis, *, flexible: bool = True) -> "Nuisances":
         """Unless `flexible`, no terms are selected, which will do to check a textbook method."""
-        sample, selection = (
-            study.sample,
-            select_terms(study, basis, None if flexible else frozenset()),
-        )
+        sample, selection = study.sample, select_terms(study, basis, flexible=flexible)
         densities = []
         if sample.subsample.dose.size and not sample.schema.arms:
             doses = (basis if isinstance(basis, CurveBasis) else CurveBasis.fit(sample)).doses
@@ -37,14 +32,14 @@ class Nuisances:
                 warped = replace(start, target=Target(Family(), dose.warped))
                 densities.append(DoseDensity.fit(sample, selection.table, warped, dose))
         predictors = fit_built_in(study, selection, for_average=True)
-        nuisances = Nuisances(predictors, tuple(densities), selection.fruitful)
+        nuisances = Nuisances(predictors, tuple(densities))
         if study.learner is None and study.classifier is None:
             return nuisances
         return replace(nuisances, cross_fit=nuisances.cross_fitted(study))
 
     def cross_fitted(self, study: Study) -> CrossFit:
         """Fit the models again without each fold, unless that is done already."""
-        return self.cross_fit or CrossFit.fit(study, self.basis, self.proposers)
+        return self.cross_fit or CrossFit.fit(study, self.basis)
 
     @property
     def model(self) -> Model:

@@ -13,7 +13,6 @@ from causalfx.core.model.fit import Model, Start, Target, fit_model, of_covariat
 from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.model.treatment import ArmBasis, CurveBasis, LineBasis
 from causalfx.core.nuisance.study import Study
-from causalfx.core.selection.search import Proposer
 from causalfx.core.selection.select import Selection, select
 from causalfx.data.rows import Array, Rows
 
@@ -60,12 +59,10 @@ def treatment_targets(study: Study, basis: TreatmentBasis) -> list[Target]:
     return []
 
 
-def select_terms(
-    study: Study, basis: TreatmentBasis, proposers: frozenset[Proposer] | None = None
-) -> Selection:
+def select_terms(study: Study, basis: TreatmentBasis, *, flexible: bool = True) -> Selection:
     targets = treatment_targets(study, basis)
     selection = select(
-        study.sample, basis, [Target(study.family), *targets[:MOST_TARGETS]], proposers=proposers
+        study.sample, basis, [Target(study.family), *targets[:MOST_TARGETS]], flexible=flexible
     )
     others = (
         Start.blank(selection.treatment[0].design, target) for target in targets[MOST_TARGETS:]

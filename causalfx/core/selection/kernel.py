@@ -118,7 +118,7 @@ def _worth_trying(search: Search, columns: Array, count: int) -> bool:
         ("trial", source, count),
         lambda: Kernel.fit(source, search.table[source], np.eye(len(columns)), count),
     )
-    return search.evidence(Offer(Term(kernel), 1.0))[0] > 0
+    return search.judge(Offer(Term(kernel), 1.0)).passed
 
 
 def _learn_metric(search: Search, source: Linear) -> Array:
@@ -148,7 +148,9 @@ def _learn_metric(search: Search, source: Linear) -> Array:
         ratios = SIGNALS * features.shape[1] / np.trace(information)
         for target in targets:
             score = features @ target
-            ratio = ratios[np.argmax(ridge.log_bayes_factors(information, score, ratios))]
+            ratio = ratios[
+                np.argmax(ridge.Likelihood.of(information, score).log_bayes_factors(ratios))
+            ]
             coef = ridge.solve(information, score, np.full(len(score), ratio)) @ kernel.whiten
             gradient = kernel.metric.T @ ((kernel.centres * coef) @ decay - (coef @ decay) * points)
             outer += gradient @ gradient.T

@@ -1,14 +1,14 @@
 """Products of the covariates' bases with the treatment's, which let its effect vary."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
-from causalfx.core.model import ridge
 from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Smooth
-from causalfx.core.model.terms import LIKELY_MODIFIER, MODIFIER, Functions, Term
+from causalfx.core.model.terms import DOUBTFUL_MODIFIER, LIKELY_MODIFIER, MODIFIER, Functions, Term
 from causalfx.core.selection.search import (
-    LEAST_EVIDENCE,
+    CLEAR,
     POOL,
     Offer,
     Search,
@@ -20,15 +20,13 @@ from causalfx.core.selection.search import (
 
 MOST_OFFERS = 5
 MOST_COLUMNS = 400  # of one product
-CLEAR = 10  # the squared z statistic from which a modifier is taken to be there
-CLEAR_CURVE = 60  # likewise for the treatment's own effect
 
 
 def _offer(basis: Basis, functions: Functions, cost: float) -> Offer:
     return Offer(Term(basis, functions, MODIFIER), cost, (basis, functions))
 
 
-@proposer(Stage.JOINT)
+@proposer(Stage.MODIFYING)
 def modifiers(search: Search) -> Iterator[Offer]:
     """Each covariate, and each basis that is already in the model."""
     pool, bases = search.leading(POOL), _admitted(search)
@@ -65,22 +63,18 @@ def _admitted(search: Search) -> list[Basis]:
 
 @proposer(Stage.JOINT)
 def relatives(search: Search) -> Iterator[Offer]:
-    """A clear modifier seldom acts in a straight line, so its curved forms need no proof."""
-    for term, signal in list(zip(search.terms, search.outcome.signal)):
+    """A clear modifier seldom acts in a straight line, so its curved forms are likely too."""
+    for term in list(search.terms):
         basis = term.covariates
-        clear = term.treatment in search.modifiable and signal * len(search.share) > CLEAR
-        if clear and basis != CONSTANT and len(search.table[basis]) == 1:
-            source = basis.source if isinstance(basis, Smooth) else basis
+        source = basis.source if isinstance(basis, Smooth) else basis
+        single = isinstance(source, Linear | Index) and len(search.table[basis]) == 1
+        clear = search.signal_to_noise(term)[0] > CLEAR
+        if single and clear and term.treatment in search.modifiable:
             smooth = search.smooth(source)
             # A skewed modifier is tried on its log scale, which is its spline's first function.
             curved = smooth and search.smooth(source, rank=1 if smooth.spline.warp.bent else 3)
-            for form in filter(None, (source, curved)):
-                for functions in search.modifiable:
-                    yield Offer(
-                        Term(form, functions, LIKELY_MODIFIER),
-                        0.1 - LEAST_EVIDENCE,
-                        (form, functions),
-                    )
+            for form, functions in product(filter(None, (source, curved)), search.modifiable):
+                yield Offer(Term(form, functions, LIKELY_MODIFIER), 0.2, (form, functions))
 
 
 @proposer(Stage.FAINT)
@@ -89,31 +83,15 @@ def weak_modifiers(search: Search) -> Iterator[Offer]:
     pool = np.sort(search.leading(POOL))
     for rank, functions in enumerate(search.modifiable[:2]):
         if 0 < len(pool) * len(functions.weights) <= MOST_COLUMNS:
-            yield _offer(search.linear(*pool), functions, rank)
+            basis = search.linear(*pool)
+            yield Offer(Term(basis, functions, DOUBTFUL_MODIFIER), rank, (basis, functions))
 
 
-@proposer(Stage.JOINT)
-def scaling(search: Search) -> Iterator[Offer]:
-    """The effect may grow with the prognosis, as in Tukey's test of additivity."""
-    fit, size = search.outcome, search.treatment.size
-    if not search.modifiable or scaling in search.keys:
-        return
-    if (whole := search.prediction(fit, "outcome")) is None:
-        return
-    # Its straight part, since a spline of that can follow a curved one and not the other way round.
-    pool = search.linear(*np.sort(search.leading(POOL)))
-    values = search.table[pool]
-    slopes = ridge.solve(values @ values.T, values @ search.table[whole][0], np.ones(len(values)))
-    prognosis = Index.fit([(pool, slopes)], search.table, "outcome")
-    smoothest = np.vstack([np.eye(1, size), *(each.weights for each in search.modifiable[:3])])
-    functions, curve = smoothest @ search.doses, fit.posterior.coef[:size] @ search.doses
-    weights = np.linalg.lstsq(functions @ functions.T, functions @ (curve - curve @ search.share))[
-        0
-    ]
-    smoothed = weights @ functions
-    shape = Functions("effect", (weights @ smoothest)[None] / (smoothed.std() + 1e-300))
-    # A curve that is mostly noise would only lead the product to the outliers that made it.
-    clarity = fit.weight @ smoothed**2 / fit.posterior.noise + 1e-9
-    yield Offer(
-        Term(prognosis, shape, LIKELY_MODIFIER), CLEAR_CURVE / clarity - LEAST_EVIDENCE, scaling
-    )
+@proposer(Stage.MODIFYING)
+def main_effects(search: Search) -> Iterator[Offer]:
+    """What modifies the effect is likely to matter by itself too."""
+    for term in search.terms:
+        basis = term.covariates
+        alone = not any(other.covariates == basis and not other.treatment for other in search.terms)
+        if alone and not isinstance(basis, Linear):
+            yield Offer(Term(basis), 0.0, (basis, None))

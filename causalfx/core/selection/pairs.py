@@ -25,10 +25,19 @@ RANKS = (3, 7)  # of each side's spline in a curved product, and then in a finer
 
 @dataclass(frozen=True, eq=False)
 class Product(Combined):
+    """Each side is measured from its median, so that it vanishes where a rare covariate does."""
+
     kind = "product"
 
+    medians: tuple[Array, ...]
+
+    @staticmethod
+    def fit(parts: tuple[Basis, ...], table: Table) -> "Product":
+        medians = (np.median(table[part], axis=1, keepdims=True) for part in parts)
+        return Product(parts, tuple(medians))
+
     def evaluate(self, table: Table) -> Array:
-        return product(*(table[part] for part in self.parts))
+        return product(*(table[part] - median for part, median in zip(self.parts, self.medians)))
 
 
 def _with_spline(search: Search, column: int, rank: int) -> Basis:
@@ -49,11 +58,15 @@ def products(search: Search) -> Iterator[Offer]:
     places = strongest(strength.ravel(), MOST_OFFERS, least=2 * cost + 2)
     found = {tuple(owner[list(divmod(place, len(owner)))].tolist()) for place in places}
     for pair in sorted(found):
-        yield Offer(Term(Product(tuple(map(search.linear, pair)))), cost, (pair, 0))
+        yield Offer(
+            Term(Product.fit(tuple(map(search.linear, pair)), search.table)), cost, (pair, 0)
+        )
     # A pair that is known to interact costs little more to find.
     bases = (term.covariates for term in search.terms)
     known = {tuple(sorted(basis.variables())) for basis in bases if isinstance(basis, Product)}
     for pair in sorted(found | known):
         rank = RANKS[(pair, RANKS[0]) in search.keys]
-        basis = Product(tuple(_with_spline(search, column, rank) for column in pair))
+        basis = Product.fit(
+            tuple(_with_spline(search, column, rank) for column in pair), search.table
+        )
         yield Offer(Term(basis, prior=ROUGH), 1 if pair in known else cost, (pair, rank))

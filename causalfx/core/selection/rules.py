@@ -7,7 +7,7 @@ import numpy as np
 
 from causalfx.core.model.covariates import Basis, Standardised, Table
 from causalfx.core.model.terms import MODIFIER, ROUGH, Functions, Term
-from causalfx.core.selection.search import POOL, Offer, Search, Stage, proposer, strongest
+from causalfx.core.selection.search import CLEAR, POOL, Offer, Search, Stage, proposer, strongest
 from causalfx.data.rows import Array
 
 CUTS = 7  # of each, that are tried before a threshold is made exact
@@ -56,13 +56,23 @@ class Rule(Basis):
 
 @proposer(Stage.JOINT)
 def rules(search: Search) -> Iterator[Offer]:
-    return _grown(search, search.scores(), None)
+    for without in _residuals_to_search(search, [term for term in search.terms if term.joint]):
+        yield from _grown(search, search.scores(without), None)
 
 
-@proposer(Stage.JOINT)
+@proposer(Stage.MODIFYING)
 def modifying_rules(search: Search) -> Iterator[Offer]:
     for functions in search.modifiable[:1]:
-        yield from _grown(search, search.modifying_scores(functions)[:3], functions)
+        rivals = [t for t in search.terms if t.treatment is functions and t.covariates.variables()]
+        for without in _residuals_to_search(search, rivals):
+            yield from _grown(search, search.modifying_scores(functions, without)[:3], functions)
+
+
+def _residuals_to_search(search: Search, rivals: list[Term]) -> list[list[Term]]:
+    """A smooth term that came first can hide a rule, so the search is made without them too."""
+    clear = [term for term in rivals if search.signal_to_noise(term).max() > CLEAR]
+    smooth = [term for term in clear if not isinstance(term.covariates, Rule)]
+    return [[], smooth] if smooth else [[]]
 
 
 def _candidates(search: Search) -> tuple[list[Condition], Array]:
@@ -116,7 +126,7 @@ def _grown(search: Search, scores: Array, functions: Functions | None) -> Iterat
         for place in strongest(net.ravel(), 3 * BEAM, least=-2 * each):
             parent, condition = parents[place // len(either)], either[place % len(either)]
             costs[*parent, condition] = costs[parent] + each - np.log(2)  # either order finds it
-            children[*parent, condition] = net.flat[place]
+            children[*parent, condition] = float(net.flat[place])
         evidence |= children
         if not (parents := _distinct(children)[:BEAM]):
             break
@@ -171,3 +181,18 @@ def _refined(rule: Conditions, covariates: Array, scores: Array) -> Conditions:
             exact = replace(condition, threshold=ordered[last : last + 2].mean())
             rule = (*rule[:moving], exact, *rule[moving + 1 :])
     return rule
+
+
+@proposer(Stage.JOINT)
+def moved_rules(search: Search) -> Iterator[Offer]:
+    """A threshold that was placed before later terms came in may now have a better place."""
+    for term in search.terms:
+        if isinstance(rule := term.covariates, Rule):
+            scores = search.scores([term])
+            if term.treatment:
+                scores = search.modifying_scores(term.treatment, [term])
+            scores = scores / (scores.std(1, keepdims=True) + 1e-300)
+            conditions = _refined(rule.conditions, search.covariates, scores)
+            if conditions != rule.conditions:
+                moved = replace(term, covariates=replace(rule, conditions=conditions))
+                yield Offer(moved, np.log(EXACT * len(conditions)))

@@ -1,6 +1,6 @@
 """The state of a forward selection, and the one rule by which a term is admitted."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Literal
@@ -29,11 +29,11 @@ from causalfx.core.model.terms import (
 from causalfx.core.selection.working import Gain, WorkingFit
 from causalfx.data.rows import Array, Sample
 
-LEAST_EVIDENCE = 1.0  # the log Bayes factor that a term needs, beyond the cost of finding it
 QUIETER = 0.8  # the share to which the noise must fall for a failed offer to be tried again
 POOL = 80  # covariates that are searched for products and rules
 KEPT = 0.7  # the share of its cost that a term must go on earning, so that none comes and goes
 DEAR = 4.0  # the cost from which that is checked
+CLEAR = 10  # the squared z statistic from which a term is taken to be there
 SPLINE_RANK = 12
 
 
@@ -47,14 +47,32 @@ class Offer:
     outcome_only: bool = False  # for a term that was made from the treatment's own fit
 
 
+@dataclass(frozen=True)
+class Verdict:
+    offer: Offer
+    columns: Array
+    gains: list[Gain]  # of the outcome's fit, and then of each of the treatment's
+
+    @property
+    def evidence(self) -> float:
+        """The rule: the log odds that the term is there, after the cost of the search."""
+        gain = sum(each.evidence for each in self.gains)
+        return float(gain + self.offer.term.prior.log_odds - self.offer.cost)
+
+    @property
+    def passed(self) -> bool:
+        return self.evidence > 0
+
+
 class Stage(IntEnum):
     """A proposer is asked once those of the earlier stages have run dry."""
 
     LINEAR = 0
     ADDITIVE = 1
-    JOINT = 2
-    FAINT = 3
-    GENERAL = 4
+    MODIFYING = 2
+    JOINT = 3
+    FAINT = 4
+    GENERAL = 5
 
 
 Proposer = Callable[["Search"], Iterable[Offer]]
@@ -97,7 +115,6 @@ class Search:
         self.fits = [WorkingFit(target, rows, sample.schema.clustered) for target in targets]
         self.keys: set[Hashable] = set()
         self._costs: dict[Term, float] = {}
-        self.fruitful: set[Proposer] = set()
         self._resting: set[Hashable] = set()
         self._noise = np.full(len(targets), np.inf)
         self._memory: dict[Hashable, Any] = {}
@@ -114,14 +131,14 @@ class Search:
     def covariates(self) -> Array:
         return self.table[self.standardised]
 
-    def scores(self) -> Array:
+    def scores(self, without: Sequence[Term] = ()) -> Array:
         """What each target's fit leaves unexplained in each row."""
-        return np.array([fit.score for fit in self.fits])
+        return np.array([fit.without(without).score for fit in self.fits])
 
-    def modifying_scores(self, functions: Functions) -> Array:
+    def modifying_scores(self, functions: Functions, without: Sequence[Term] = ()) -> Array:
         """Likewise, for the coefficients on these functions of the treatment."""
         values = functions.weights @ self.doses
-        return (values - (values @ self.share)[:, None]) * self.outcome.score
+        return (values - (values @ self.share)[:, None]) * self.outcome.without(without).score
 
     def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """For what a proposer needs in every sweep."""
@@ -178,11 +195,15 @@ class Search:
                 signal += size
         return Index.fit(parts, self.table, of) if signal * len(self.share) >= 1 else None
 
+    def signal_to_noise(self, term: Term) -> Array:
+        """For each fit, about the squared z statistic of the term if it stood alone."""
+        return np.array([fit.signal_of(term) for fit in self.fits]) * len(self.share)
+
     def shared_signal(self, term: Term) -> float:
         """How much of the term both the outcome and the treatment have."""
-        signals = [dict(zip(fit.terms, fit.signal)).get(term, 0.0) for fit in self.fits]
-        shared = min(signals[0], max(signals[1:], default=0))
-        return shared if shared * len(self.share) > 3 else 0.0
+        outcome, *treatment = self.signal_to_noise(term)
+        shared = min(outcome, max(treatment, default=0))
+        return shared / len(self.share) if shared > 3 else 0.0
 
     def columns(self, term: Term) -> Array:
         values = self.table[term.covariates]
@@ -205,10 +226,11 @@ class Search:
     def impose(self, terms: list[Term]) -> None:
         """Add terms to the outcome's fit. A product that fails the rule only widens intervals."""
         for term in terms:
-            evidence, (gain,) = self.evidence(Offer(term, 0.5, outcome_only=True))
-            if term.treatment and evidence <= 0:
-                term, gain = replace(term, prior=UNPROVEN), Gain(0, ridge.FAINT / len(self.share))
-            self.outcome.append(term, self.columns(term), gain.signal)
+            verdict = self.judge(Offer(term, 0.0, outcome_only=True))
+            signal = verdict.gains[0].signal
+            if term.prior == UNPROVEN or (term.treatment and not verdict.passed):
+                term, signal = replace(term, prior=UNPROVEN), ridge.FAINT / len(self.share)
+            self.outcome.append(term, verdict.columns, signal)
             self.outcome.solve()
         self.outcome.refit()
 
@@ -216,55 +238,59 @@ class Search:
         for fit in self.fits:
             fit.refit()
 
-    def evidence(self, offer: Offer) -> tuple[float, list[Gain]]:
-        """The rule: the gain in log marginal likelihood, less the cost of the search."""
+    def judge(self, offer: Offer) -> Verdict:
         columns = self.columns(offer.term)
-        gains = [fit.gain(columns) for fit in self._fits_of(offer)]
-        return sum(gain.evidence for gain in gains) - offer.cost - LEAST_EVIDENCE, gains
+        return Verdict(offer, columns, [fit.gain(columns) for fit in self._fits_of(offer)])
 
     def admit(self, proposers: list[Proposer]) -> bool:
-        """Take their offers from the best down, each judged again beside those before it.
+        """Take their offers from the best down, each judged again beside those before it."""
+        passed = [verdict for propose in proposers for verdict in self._ask(propose)]
+        before = len(self.terms)
+        for first in sorted(passed, key=lambda verdict: -round(verdict.evidence, 6)):
+            verdict = self.judge(first.offer) if len(self.terms) > before else first
+            if verdict.passed:
+                self._take(verdict)
+        return len(self.terms) > before
 
-        An offer that fails, and a proposer whose offers all do, rest until the noise has fallen.
-        """
+    def _ask(self, propose: Proposer) -> list[Verdict]:
+        """The offers that pass. Those that fail rest, as does a proposer with only such."""
+        if propose in self._resting:
+            return []
+        closed = self.keys | self._resting
+        offers = {offer.key or offer: offer for offer in propose(self) if offer.key not in closed}
+        verdicts = [self.judge(offer) for offer in offers.values()]
+        self._resting |= {each.offer.key for each in verdicts if not each.passed} - {None}
+        if not any(each.passed for each in verdicts):
+            self._resting.add(propose)
+        return [each for each in verdicts if each.passed]
+
+    def _take(self, verdict: Verdict) -> None:
+        offer = verdict.offer
+        self._costs[offer.term] = offer.cost
+        self.keys |= {offer.key} - {None}
+        for fit, gain in zip(self._fits_of(offer), verdict.gains):
+            if fit is self.outcome or gain.evidence > 0:
+                fit.append(offer.term, verdict.columns, gain.signal)
+                fit.solve()
+
+    def wake(self) -> None:
+        """If the noise has fallen since offers failed, let them try again."""
         noise = np.array([fit.posterior.noise for fit in self.fits])
         if np.any(noise < QUIETER * self._noise):
             self._noise, self._resting = noise, set()
-        judged = []
-        for propose in (each for each in proposers if each not in self._resting):
-            offers = {
-                o.key or o: o for o in propose(self) if o.key not in self.keys | self._resting
-            }
-            own = [(*self.evidence(offer), offer, propose) for offer in offers.values()]
-            self._resting |= {offer.key for evidence, _, offer, _ in own if evidence <= 0} - {None}
-            if not any(evidence > 0 for evidence, *_ in own):
-                self._resting.add(propose)
-            judged += [each for each in own if each[0] > 0]
-        before = len(self.terms)
-        for evidence, gains, offer, propose in sorted(judged, key=lambda each: -round(each[0], 6)):
-            if len(self.terms) > before:
-                evidence, gains = self.evidence(offer)
-            if evidence > 0:
-                self.fruitful.add(propose)
-                self._costs[offer.term] = offer.cost
-                self.keys |= {offer.key} - {None}
-                columns = self.columns(offer.term)
-                for fit, gain in zip(self._fits_of(offer), gains):
-                    fit.append(offer.term, columns, gain.signal)
-                    fit.solve()
-        return len(self.terms) > before
+
+    def paid(self) -> dict[Term, float]:
+        """For each term that took a long search to find, its evidence over that cost."""
+        return {
+            term: sum(fit.worth(term) for fit in self.fits if term in fit.terms) / cost
+            for term, cost in self._costs.items()
+            if cost > DEAR and term.prior != UNPENALISED
+        }
 
     def prune(self) -> None:
         """Drop each term that later ones have left unable to pay for the search that found it."""
-        while True:
-            net = {
-                term: sum(fit.worth(term) for fit in self.fits if term in fit.terms) - KEPT * cost
-                for term, cost in self._costs.items()
-                if cost > DEAR and term.prior != UNPENALISED
-            }
-            if min(net.values(), default=0) >= 0:
-                return
-            worst = min(net, key=lambda term: net[term])
+        while (paid := self.paid()) and min(paid.values()) < KEPT:
+            worst = min(paid, key=paid.__getitem__)
             del self._costs[worst]
             for fit in (fit for fit in self.fits if worst in fit.terms):
                 fit.remove(worst)

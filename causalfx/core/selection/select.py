@@ -1,6 +1,6 @@
 """Forward selection: ask the proposers for terms until the data bear out no more."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from causalfx.data.rows import Sample
 
 MOST_SWEEPS = 24
 MOST_COLUMNS = 1000  # that the selection may add
+NARROW = 2  # the multiple of its cost below which a term was only just found
 GENEROSITY = 300  # of a rough term that both the outcome and the treatment have
 
 
@@ -25,7 +26,7 @@ class Selection:
     outcome: Start
     treatment: tuple[Start, ...]
     shared: tuple[float, ...]  # the signal that each of the outcome's terms has in both
-    fruitful: frozenset[Proposer]  # the proposers that had an offer admitted
+    faint: frozenset[Term]  # found so narrowly that others like them are likely to have been missed
 
     def for_adjustment(self) -> Start:
         """The outcome's start, where the aim is to remove confounding rather than to predict.
@@ -37,7 +38,9 @@ class Selection:
         floor = [
             GENEROSITY * size * (term.prior == ROUGH) for term, size in zip(terms, self.shared)
         ]
-        for term, size in list(zip(terms, floor)):
+        for number, (term, size) in enumerate(list(zip(terms, floor))):
+            if size and term in self.faint:
+                terms[number] = replace(term, finest=True)
             if size and (finer := term.covariates.finer(self.table)):
                 terms.append(Term(finer, prior=ROUGH, finest=True))
                 floor.append(size)
@@ -48,39 +51,36 @@ class Selection:
 
 
 def select(
-    sample: Sample,
-    treatment: TreatmentBasis,
-    targets: list[Target],
-    *,
-    proposers: frozenset[Proposer] | None = None,
+    sample: Sample, treatment: TreatmentBasis, targets: list[Target], *, flexible: bool = True
 ) -> Selection:
-    """`targets` holds the outcome and then the treatment. By default every proposer is asked."""
+    """`targets` holds the outcome, then the treatment. Unless `flexible`, nothing is proposed."""
     search = Search(sample, treatment, targets)
     for term in treatment.terms() + _linear_terms(search):
         search.add(term)
     search.refit()
-    asked = {p: stage for p, stage in PROPOSERS.items() if proposers is None or p in proposers}
+    asked = PROPOSERS if flexible else {}
     if len(search.covariates):
         _grow(search, asked, Stage.LINEAR, Stage.LINEAR)
         propensity = linear_propensity_terms(search)
         search.impose([term for term in propensity if term.treatment is None])
         _grow(search, asked, Stage.ADDITIVE, Stage.ADDITIVE)
-        # Products come second, so that they take only what the additive fit cannot explain.
+        # These products can pass for the curve, so they take only what plainer terms leave.
         search.impose([term for term in propensity if term.treatment is not None])
-        _grow(search, asked, Stage.JOINT, max(Stage))
+        _grow(search, asked, Stage.MODIFYING, max(Stage))
         search.impose(curved_propensity_terms(search))
     return Selection(
         table=search.table,
         outcome=_start(search, search.outcome, treatment),
         treatment=tuple(_start(search, fit, TreatmentBasis()) for fit in search.fits[1:]),
         shared=tuple(map(search.shared_signal, search.terms)),
-        fruitful=frozenset(search.fruitful),
+        faint=frozenset(term for term, paid in search.paid().items() if paid < NARROW),
     )
 
 
 def _grow(search: Search, proposers: dict[Proposer, Stage], stage: int, last: Stage) -> None:
     limit = len(search.outcome.matrix) + min(MOST_COLUMNS, len(search.share) // 2)
     for _ in range(MOST_SWEEPS):
+        search.wake()
         if search.admit([propose for propose, own in proposers.items() if own <= stage]):
             search.refit()
             search.prune()

@@ -1,5 +1,7 @@
 """A rough fit that grows a term at a time, and can say what a new term would add to it."""
 
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,7 +76,10 @@ class WorkingFit:
         del self.terms[number], self.widths[number]
 
     def solve(self) -> None:
-        self.posterior = ridge.Posterior.of(self.sums, self.blocks.ratio(self.sums, self.signal))
+        self._solve(self.blocks.ratio(self.sums, self.signal))
+
+    def _solve(self, ratio: Array) -> None:
+        self.posterior = ridge.Posterior.of(self.sums, ratio)
         self.fitted = self.posterior.coef @ self.matrix
         # Each row's part in a score, in units of the noise.
         self.score = self.weight * (self.response - self.fitted) / np.sqrt(self.posterior.noise)
@@ -94,6 +99,15 @@ class WorkingFit:
     def coef(self, term: Term) -> Array:
         return self.posterior.coef[self.blocks.index == self.terms.index(term)]
 
+    def without(self, terms: Sequence[Term]) -> "WorkingFit":
+        """A copy to read from, with these terms switched off and the others refitted."""
+        if not terms:
+            return self
+        kept = np.repeat([term not in terms for term in self.terms], self.widths)
+        other = copy(self)
+        other._solve(self.posterior.ratio * kept)
+        return other
+
     def partial(self, columns: Array) -> tuple[Array, Array]:
         """The information and the score of new columns, given the terms that are in."""
         weighted = columns * self.weight
@@ -109,17 +123,16 @@ class WorkingFit:
             robust = squares @ self.score**2
         else:
             robust = np.sum(sum_by(self.clusters, (columns * self.score).T)[1] ** 2)
-        score = score / np.sqrt(max(robust / assumed, 1))
-        evidence = ridge.log_bayes_factors(information, score, SIGNALS * self.sums.count / assumed)
+        likelihood = ridge.Likelihood.of(information, score / np.sqrt(max(robust / assumed, 1)))
+        evidence = likelihood.log_bayes_factors(SIGNALS * self.sums.count / assumed)
         best = np.argmax(evidence)
         return Gain(max(evidence[best], 0), SIGNALS[best])
 
     def worth(self, term: Term) -> float:
         """The log Bayes factor of a term that is in, given the others."""
         own = self.blocks.index == self.terms.index(term)
-        return max(
-            ridge.log_bayes_factors(*self.posterior.likelihood(own), self.posterior.ratio[own][:1])[
-                0
-            ],
-            0,
-        )
+        ratio = self.posterior.ratio[own][:1]
+        return max(self.posterior.likelihood(own).log_bayes_factors(ratio)[0], 0)
+
+    def signal_of(self, term: Term) -> float:
+        return self.signal[self.terms.index(term)] if term in self.terms else 0.0

@@ -58,10 +58,8 @@ class Calibration:
                 )
             for path, node in reversed(list(self.tree.nodes())):  # children before their parents
                 leaves = [i for i, full in enumerate(paths) if full[: len(path)] == path]
-                known, new = (
-                    own & np.isin(self.leaf, leaves),
-                    np.isin(leaf, leaves) & np.isinf(radius),
-                )
+                known = own & np.isin(self.leaf, leaves)
+                new = np.isin(leaf, leaves) & np.isinf(radius)
                 radius[new] = conformal_radius(
                     self.residual[known], self.weight[known], new_weights[new], arm_level
                 )

@@ -17,12 +17,14 @@ class EffectModel:
 
     moment: Moment
     fits: tuple[Predictors, ...]
+    weights: tuple[float, ...] | None = None
 
     def _averaged(self, rows: Rows, predict: Callable[[Predictors, Table], Array]) -> Array:
-        tables = map(Table, rows.batches())
-        return np.concatenate(
-            [np.mean([predict(fit, t) for fit in self.fits], axis=0) for t in tables], axis=-1
-        )
+        parts = []
+        for table in map(Table, rows.batches()):
+            each = [predict(fit, table) for fit in self.fits]
+            parts.append(np.average(each, axis=0, weights=self.weights))
+        return np.concatenate(parts, axis=-1)
 
     @property
     def arms(self) -> int:

@@ -104,8 +104,11 @@ class Partition:
         overall, leftover = _by_regression(study, nuisances) or (estimates[:1], None)
         if tree.cut is None or (settings.tested and not test[1] <= settings.alpha):
             tree, groups, counts = Tree(), overall, counts[[0, 0]]
-        fits = scorer.cross_fit.folds + ((nuisances.predictors,) if study.learner is None else ())
-        model = EffectModel(scorer.moment, fits)
+        folds = scorer.cross_fit.folds
+        model = EffectModel(scorer.moment, folds)
+        if study.learner is None:  # the fit to all the rows counts as much as the folds together
+            weights = (*[1] * len(folds), len(folds))
+            model = EffectModel(scorer.moment, (*folds, nuisances.predictors), weights)
         reach = special.ndtri(0.8) - special.ndtri(settings.alpha / 4 / max(len(level_counts), 1))
         missable = float(2 * reach * estimates.std_error[0] / np.sqrt(search.halves.share))
         return Partition(

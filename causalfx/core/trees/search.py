@@ -11,7 +11,6 @@ from causalfx.core.model.treatment import effect_basis
 from causalfx.core.nuisance.cross_fitting import CrossFit, fit_predictors
 from causalfx.core.nuisance.scores import Scorer, Scores, moment_for
 from causalfx.core.nuisance.study import Study
-from causalfx.core.selection.search import PROPOSERS
 from causalfx.core.trees.effects import EffectModel
 from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS, HonestSearch, roomy_cuts
 from causalfx.core.trees.r2p import R2PSearch
@@ -76,20 +75,14 @@ class Search:
             return search
         if not settings.tested:
             return replace(search, tree=search._r2p_tree(EffectModel(moment, (fit,)), settings))
-        if (
-            study.learner is None
-        ):  # these scores only propose cuts, so the terms need not be chosen again
+        if study.learner is None:
+            # These scores only propose cuts, so the terms need not be chosen again.
             own = replace(fit, outcome=LeaveOneOut(fit.model))
-            parts = [moment.scores(own, Table(batch)) for batch in rows[first].batches()]
+            scores = Scores.join([moment.scores(own, Table(b)) for b in rows[first].batches()])
         else:
-            parts = [
-                Scorer.of(discovery, basis, CrossFit.fit(discovery, basis, frozenset(PROPOSERS)))(
-                    rows[first]
-                )
-            ]
+            scores = Scorer.of(discovery, basis, CrossFit.fit(discovery, basis))(rows[first])
         return replace(
-            search,
-            tree=search._honest_tree(discovery.sample, Scores.join(parts).effect(), settings),
+            search, tree=search._honest_tree(discovery.sample, scores.effect(), settings)
         )
 
     def _honest_tree(self, discovery: Sample, scores: Scores, settings: Any) -> Tree:

@@ -101,10 +101,8 @@ class Diagnostics(Reported):
             )
         if about.encoder.by is None:
             return parts[0]
-        name, levels = (
-            key_name(about.encoder.by.column, [*parts[0].overlap, *parts[0].confounding]),
-            [fit.level for fit in fits],
-        )
+        name = key_name(about.encoder.by.column, [*parts[0].overlap, *parts[0].confounding])
+        levels = [fit.level for fit in fits]
         tables = [
             pd.concat([getattr(part, table) for part in parts], keys=levels, names=[name])
             .reset_index(0)

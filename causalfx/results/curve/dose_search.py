@@ -66,10 +66,8 @@ def threshold_row(fit: Fitted, value: float, level: float) -> dict[str, Any]:
         doses = np.insert(doses, 1, atom + 1e-9 * (doses[1] - atom))
     scores, family = fit.on_link_scale(doses[:, None]), fit.curve.family
     low, high = (family.mean(end) - value for end in scores.interval(level))
-    found, pieces = (
-        crossings(doses, family.mean(scores.value) - value),
-        threshold_set(doses, low, high),
-    )
+    found = crossings(doses, family.mean(scores.value) - value)
+    pieces = threshold_set(doses, low, high)
     notes = []
     if (jumped := fit.doses.unsupported(found[:, None])[:, 0]).any():
         notes.append("passed somewhere within a gap in the doses")

@@ -13,11 +13,9 @@ SAME_GROUP = 0.8  # of the rows that are in either of two groups, the share that
 
 def recurrences(partition: Partition, rules: Rules, repeats: int) -> pd.DataFrame:
     seen = Counter[tuple[str, str]]()
-    rows, sample, paths = (
-        partition.search.rows,
-        partition.study.sample,
-        partition.tree.leaves(),
-    )
+    rows = partition.search.rows
+    sample = partition.study.sample
+    paths = partition.tree.leaves()
     own = partition.tree.assign(rows)
     seen.update({("rule", rules(path)): 0 for path in paths})
     for seed in range(sample.seed + 1, sample.seed + 1 + repeats):

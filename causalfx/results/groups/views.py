@@ -40,10 +40,8 @@ def _words(about: Description) -> tuple[str, str, str]:
 
 
 def _method(about: Description, partition: Partition) -> list[str]:
-    study, scores = (
-        partition.study,
-        "doubly robust scores" if about.treatments else "the outcome",
-    )
+    study = partition.study
+    scores = "doubly robust scores" if about.treatments else "the outcome"
     method = f"Honest tree on {scores}" if partition.settings.tested else "R2P as published"
     if study.learner is not None:
         method += f", with {learner_name(study.learner)}"
