@@ -176,7 +176,7 @@ def test_a_product_with_a_rare_level_vanishes_in_the_other_rows(seed):
 def test_a_smooth_term_that_came_first_does_not_hide_a_sharp_modifier(seed):
     case = datasets.simulate("crossed", 3000, seed=seed)
     errors = subgroups(case.formula, case.data).predict() - case.truth
-    assert np.sqrt(np.mean(errors**2)) < 0.4  # the best smooth fit has 0.55
+    assert np.sqrt(np.mean(errors**2)) < 0.4  # a product of splines leaves over 0.5
 
 
 @pytest.mark.parametrize("nudge", [0.01, 30])

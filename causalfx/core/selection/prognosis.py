@@ -6,19 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from causalfx.core.model.covariates import Index, Linear
-from causalfx.core.model.terms import (
-    LIKELY_MODIFIER,
-    Functions,
-    Term,
-)
+from causalfx.core.model.terms import LIKELY_MODIFIER, Functions, Term
 from causalfx.core.selection.pursuit import RANK, Space, pursue
-from causalfx.core.selection.search import (
-    CLEAR,
-    Offer,
-    Search,
-    Stage,
-    proposer,
-)
+from causalfx.core.selection.search import CLEAR, Offer, Search, Stage, proposer
 
 FAINTEST_EFFECT = 5  # in squared z statistics, whose product with the prognosis costs 1
 
@@ -26,9 +16,11 @@ FAINTEST_EFFECT = 5  # in squared z statistics, whose product with the prognosis
 @proposer(Stage.ADDITIVE)  # before the products with the propensity, which would mimic it
 def prognoses(search: Search) -> Iterator[Offer]:
     """The effect may grow with the prognosis, as in Tukey's test of additivity."""
+    if not search.modifiable or prognoses in search.keys:
+        return
     fit, space = search.outcome, Space.of(search)
     prediction = search.prediction(fit, "outcome")
-    if space is None or prediction is None or not search.modifiable or prognoses in search.keys:
+    if space is None or prediction is None:
         return
     # Its straight part, since a spline of that can follow a curved one and not the other way round.
     start = space.inputs @ search.table[prediction][0]

@@ -7,12 +7,8 @@ import numpy as np
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Index, Linear
 from causalfx.core.model.splines import Spline
-from causalfx.core.model.terms import (
-    product,
-)
-from causalfx.core.selection.search import (
-    Search,
-)
+from causalfx.core.model.terms import product
+from causalfx.core.selection.search import Search
 from causalfx.core.selection.working import WorkingFit
 from causalfx.data.rows import Array
 

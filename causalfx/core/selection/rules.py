@@ -7,7 +7,16 @@ import numpy as np
 
 from causalfx.core.model.covariates import Basis, Standardised, Table
 from causalfx.core.model.terms import MODIFIER, ROUGH, Functions, Term
-from causalfx.core.selection.search import CLEAR, POOL, Offer, Search, Stage, proposer, strongest
+from causalfx.core.selection.search import (
+    CLEAR,
+    POOL,
+    Offer,
+    Search,
+    Stage,
+    proposer,
+    standardised,
+    strongest,
+)
 from causalfx.data.rows import Array
 
 CUTS = 7  # of each, that are tried before a threshold is made exact
@@ -108,7 +117,7 @@ def _grown(search: Search, scores: Array, functions: Functions | None) -> Iterat
     if not conditions:
         return
     covariates, either = search.covariates, conditions + [c.opposite() for c in conditions]
-    scores = np.clip(scores / (scores.std(1, keepdims=True) + 1e-300), -5, 5)
+    scores = np.clip(standardised(scores), -5, 5)
     each, known = np.log(EXACT * len(either)), _parents(search)
     # A rule may show nothing until its second condition, so single ones are tried as parents.
     leading = search.leading(ROOTS).tolist()
@@ -188,11 +197,11 @@ def moved_rules(search: Search) -> Iterator[Offer]:
     """A threshold that was placed before later terms came in may now have a better place."""
     for term in search.terms:
         if isinstance(rule := term.covariates, Rule):
-            scores = search.scores([term])
             if term.treatment:
                 scores = search.modifying_scores(term.treatment, [term])
-            scores = scores / (scores.std(1, keepdims=True) + 1e-300)
-            conditions = _refined(rule.conditions, search.covariates, scores)
+            else:
+                scores = search.scores([term])
+            conditions = _refined(rule.conditions, search.covariates, standardised(scores))
             if conditions != rule.conditions:
                 moved = replace(term, covariates=replace(rule, conditions=conditions))
                 yield Offer(moved, np.log(EXACT * len(conditions)))

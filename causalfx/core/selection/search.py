@@ -94,6 +94,10 @@ def z_statistics(columns: Array, scores: Array) -> Array:
     return columns @ scores.T / np.sqrt(columns**2 @ (scores**2).T + 1e-300)
 
 
+def standardised(scores: Array) -> Array:
+    return scores / (scores.std(1, keepdims=True) + 1e-300)
+
+
 def strongest(strength: Array, most: int, least: float = -np.inf) -> Array:
     """The places of the largest few values that pass `least`."""
     order = np.argsort(-strength.round(6), kind="stable")[:most]
@@ -244,6 +248,7 @@ class Search:
 
     def admit(self, proposers: list[Proposer]) -> bool:
         """Take their offers from the best down, each judged again beside those before it."""
+        self._wake()
         passed = [verdict for propose in proposers for verdict in self._ask(propose)]
         before = len(self.terms)
         for first in sorted(passed, key=lambda verdict: -round(verdict.evidence, 6)):
@@ -273,7 +278,7 @@ class Search:
                 fit.append(offer.term, verdict.columns, gain.signal)
                 fit.solve()
 
-    def wake(self) -> None:
+    def _wake(self) -> None:
         """If the noise has fallen since offers failed, let them try again."""
         noise = np.array([fit.posterior.noise for fit in self.fits])
         if np.any(noise < QUIETER * self._noise):

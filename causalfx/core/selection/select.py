@@ -80,7 +80,6 @@ def select(
 def _grow(search: Search, proposers: dict[Proposer, Stage], stage: int, last: Stage) -> None:
     limit = len(search.outcome.matrix) + min(MOST_COLUMNS, len(search.share) // 2)
     for _ in range(MOST_SWEEPS):
-        search.wake()
         if search.admit([propose for propose, own in proposers.items() if own <= stage]):
             search.refit()
             search.prune()

@@ -5,20 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from causalfx.core.model.covariates import Smooth
-from causalfx.core.model.terms import (
-    MAIN,
-    ROUGH,
-    Term,
-)
+from causalfx.core.model.terms import MAIN, ROUGH, Term
 from causalfx.core.selection.pursuit import RANK, Space, pursue
-from causalfx.core.selection.search import (
-    Offer,
-    Search,
-    Stage,
-    proposer,
-    strongest,
-    z_statistics,
-)
+from causalfx.core.selection.search import Offer, Search, Stage, proposer, strongest, z_statistics
 from causalfx.data.rows import Array
 
 STARTS = 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from causalfx.core.model.terms import ROUGH, Term
 from causalfx.core.selection.rules import Condition, Rule
-from causalfx.core.selection.search import Offer, Search, Stage, proposer
+from causalfx.core.selection.search import Offer, Search, Stage, proposer, standardised
 from causalfx.data.rows import Array
 
 COVARIATES = 10
@@ -45,8 +45,7 @@ class Cuts:
 
 @proposer(Stage.JOINT)
 def steps(search: Search) -> Iterator[Offer]:
-    scores = search.scores()
-    scores /= scores.std(1, keepdims=True) + 1e-300
+    scores = standardised(search.scores())
     columns = search.leading(COVARIATES).tolist()
     cost = np.log(PLACES * max(len(columns), 1))
     for column in columns:
