@@ -1,7 +1,7 @@
 """Bases of the covariates. Each turns rows into an array of the shape (columns, rows)."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -157,7 +157,11 @@ class Smooth(Basis):
         return self.source.variables()
 
     def finer(self, table: Table) -> "Smooth | None":
-        return Smooth.fit(self.source, table, 2 * len(self.table))
+        """The next functions in the series, as many again."""
+        both = Smooth.fit(self.source, table, 2 * len(self.table))
+        if both is None or len(both.table) <= len(self.table) + 1:
+            return None
+        return replace(both, table=both.table[len(self.table) :])
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from causalfx.data.rows import Array, Rows, Sample
 NEWTON_STEPS = 12
 LONGEST_STEP = 4.0  # of a linear predictor, since a long step from far away overshoots
 TUNING_STEPS = 12
+FIRST_SIGNAL = 0.05  # from which a term's variance is tuned
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Start:
 
     @staticmethod
     def blank(design: Specification, target: Target) -> "Start":
-        return Start(design, target, np.full(len(design.terms), 0.05), np.zeros(sum(design.widths)))
+        return Start(
+            design, target, np.full(len(design.terms), FIRST_SIGNAL), np.zeros(sum(design.widths))
+        )
 
 
 @dataclass(frozen=True)

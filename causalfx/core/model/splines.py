@@ -36,7 +36,7 @@ class Warp:
         points = np.sort(values)[((np.arange(128) + 0.5) / 128 * len(values)).astype(int)]
         straight = Warp(float(values.mean()), float(values.std()) or 1.0, bent=False)
         distinct = np.unique(points)
-        if len(distinct) < 6:
+        if len(distinct) < 3:
             return straight
         spread = distinct[3 * len(distinct) // 4] - distinct[len(distinct) // 4]
         origins = np.repeat([points[0], (points[63] + points[64]) / 2, points[-1]], len(WIDTHS))

@@ -13,7 +13,7 @@ from causalfx.core.selection.search import CLEAR, Offer, Search, Stage, proposer
 FAINTEST_EFFECT = 5  # in squared z statistics, whose product with the prognosis costs 1
 
 
-@proposer(Stage.ADDITIVE)  # before the products with the propensity, which would mimic it
+@proposer(Stage.JOINT)
 def prognoses(search: Search) -> Iterator[Offer]:
     """The effect may grow with the prognosis, as in Tukey's test of additivity."""
     if not search.modifiable or prognoses in search.keys:

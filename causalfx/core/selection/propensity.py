@@ -4,7 +4,8 @@ They are always in the model. With poor overlap they can pass for the treatment'
 the intervals then widen by that much, even if the estimate leaves them out.
 """
 
-from causalfx.core.model.terms import DOUBTFUL, DOUBTFUL_MODIFIER, UNPROVEN, Term
+from causalfx.core.model.covariates import Linear
+from causalfx.core.model.terms import DOUBTFUL, DOUBTFUL_MODIFIER, Term
 from causalfx.core.selection.search import Search
 
 
@@ -30,12 +31,18 @@ def linear_propensity_terms(search: Search) -> list[Term]:
 
 def curved_propensity_terms(search: Search) -> list[Term]:
     """Likewise for what the predictions owe to the terms that were selected."""
-    terms, slopes = [], [each for each in search.modifiable if each.kind != "spline"]
+    terms, slope = [], search.modifiable[:1]
     for fit in search.fits[1:]:
-        if curved := search.prediction(fit, "treatment", straight=False):
-            for each in slopes:
-                rivals_a_bend = each.kind != "arms"
-                terms.append(Term(curved, each, DOUBTFUL_MODIFIER, confusable=rivals_a_bend))
+        if curved := search.prediction(fit, "treatment", _is_curved):
+            # Only a dose has a curve of its own, which the product could pass for.
+            confusable = not search.sample.schema.arms
+            terms += [
+                Term(curved, each, DOUBTFUL_MODIFIER, confusable=confusable) for each in slope
+            ]
             if smooth := search.smooth(search.prediction(fit, "treatment") or curved):
-                terms.append(Term(smooth, prior=UNPROVEN, confusable=True))
+                terms.append(Term(smooth, prior=DOUBTFUL, confusable=True))
     return terms
+
+
+def _is_curved(term: Term) -> bool:
+    return not isinstance(term.covariates, Linear)

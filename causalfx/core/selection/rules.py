@@ -23,6 +23,7 @@ CUTS = 7  # of each, that are tried before a threshold is made exact
 EXACT = 3  # how many times as wide the search is for making it so
 BEAM = 12
 ROOTS = 8  # covariates whose conditions all start a search
+FEWEST_ROWS = 10  # whose scores can speak for a rule
 DEPTH = 3  # conditions that a rule may gain at once
 
 
@@ -134,8 +135,9 @@ def _grown(search: Search, scores: Array, functions: Functions | None) -> Iterat
         children: dict[Conditions, float] = {}
         for place in strongest(net.ravel(), 3 * BEAM, least=-2 * each):
             parent, condition = parents[place // len(either)], either[place % len(either)]
-            costs[*parent, condition] = costs[parent] + each - np.log(2)  # either order finds it
-            children[*parent, condition] = float(net.flat[place])
+            if net.flat[place] > evidence.get(parent, -np.inf):
+                costs[*parent, condition] = costs[parent] + each - np.log(2)  # in either order
+                children[*parent, condition] = float(net.flat[place])
         evidence |= children
         if not (parents := _distinct(children)[:BEAM]):
             break
@@ -161,18 +163,26 @@ def _child_strength(scores: Array, inside: Array, holds: Array) -> Array:
     totals = in_parent.sum(2, keepdims=True)
     above = (in_parent.reshape(-1, count) @ holds.T).reshape(len(weights), len(inside), -1)
     sides = np.concatenate([above, totals - above], axis=2)
+    strength = _strength(sides[:-1], sides[-1], count)
     # The fit may hold the parent and the condition already. Then only their interaction is left.
-    share, within = totals[-1] / count, above[-1] / np.maximum(totals[-1], 1)
-    interaction = above[:-1] - within * totals[:-1] - share * (weights[:-1] @ holds.T)[:, None]
-    spread = np.maximum(totals[-1] * (1 - share) * within * (1 - within), 5)
-    crossed = np.tile(0.9 * np.sum(interaction**2, axis=0) / spread, 2)
-    strength = np.maximum(_strength(sides[:-1], sides[-1], count), crossed)
-    return np.where(np.tile((within > 0) & (within < 1), 2), strength, -np.inf)
+    elsewhere = (weights @ holds.T)[:, None] - above
+    cells = np.array(
+        [above, totals - above, elsewhere, weights.sum(1)[:, None, None] - totals - elsewhere]
+    )
+    sizes = np.maximum(cells[:, -1], 1e-3)
+    means = cells[:, :-1] / sizes[:, None]
+    contrast = means[0] - means[1] - means[2] + means[3]
+    crossed = np.sum(contrast**2, axis=0) / np.sum(1 / sizes, axis=0)
+    crossed *= sizes.min(0) >= FEWEST_ROWS
+    splits = np.minimum(sizes[0], sizes[1]) >= 1
+    return np.where(np.tile(splits, 2), np.maximum(strength, np.tile(crossed, 2)), -np.inf)
 
 
 def _strength(sums: Array, sizes: Array, count: int) -> Array:
     """Squared z statistics of standardised scores in sets of these sizes, summed over targets."""
-    return np.sum(sums**2, axis=0) / (np.maximum(sizes, 10) * np.maximum(1 - sizes / count, 0.2))
+    return np.sum(sums**2, axis=0) / (
+        np.maximum(sizes, FEWEST_ROWS) * np.maximum(1 - sizes / count, 0.2)
+    )
 
 
 def _refined(rule: Conditions, covariates: Array, scores: Array) -> Conditions:
@@ -190,18 +200,3 @@ def _refined(rule: Conditions, covariates: Array, scores: Array) -> Conditions:
             exact = replace(condition, threshold=ordered[last : last + 2].mean())
             rule = (*rule[:moving], exact, *rule[moving + 1 :])
     return rule
-
-
-@proposer(Stage.JOINT)
-def moved_rules(search: Search) -> Iterator[Offer]:
-    """A threshold that was placed before later terms came in may now have a better place."""
-    for term in search.terms:
-        if isinstance(rule := term.covariates, Rule):
-            if term.treatment:
-                scores = search.modifying_scores(term.treatment, [term])
-            else:
-                scores = search.scores([term])
-            conditions = _refined(rule.conditions, search.covariates, standardised(scores))
-            if conditions != rule.conditions:
-                moved = replace(term, covariates=replace(rule, conditions=conditions))
-                yield Offer(moved, np.log(EXACT * len(conditions)))

@@ -17,7 +17,7 @@ from causalfx.core.model.covariates import (
     Standardised,
     Table,
 )
-from causalfx.core.model.fit import Target
+from causalfx.core.model.fit import FIRST_SIGNAL, Target
 from causalfx.core.model.terms import (
     UNPENALISED,
     UNPROVEN,
@@ -44,7 +44,6 @@ class Offer:
     term: Term
     cost: float
     key: Hashable = None  # no second offer with the same key is admitted
-    outcome_only: bool = False  # for a term that was made from the treatment's own fit
 
 
 @dataclass(frozen=True)
@@ -185,16 +184,15 @@ class Search:
         return strongest(relevance, len(relevance))
 
     def prediction(
-        self, fit: WorkingFit, of: Literal["outcome", "treatment"], *, straight: bool = True
+        self,
+        fit: WorkingFit,
+        of: Literal["outcome", "treatment"],
+        among: Callable[[Term], bool] = lambda term: True,
     ) -> Index | None:
-        """What a fit predicts from the covariates, with or without its `straight` terms."""
+        """What a fit predicts from the covariates, with those of its terms that pass `among`."""
         parts, signal = [], 0.0
         for term, size in zip(fit.terms, fit.signal):
-            if (
-                not term.treatment
-                and term.covariates != CONSTANT
-                and (straight or not isinstance(term.covariates, Linear))
-            ):
+            if not term.treatment and term.covariates != CONSTANT and among(term):
                 parts.append((term.covariates, fit.coef(term)))
                 signal += size
         return Index.fit(parts, self.table, of) if signal * len(self.share) >= 1 else None
@@ -219,22 +217,23 @@ class Search:
             else product(values, term.treatment.weights @ self.doses)
         )
 
-    def _fits_of(self, offer: Offer) -> list[WorkingFit]:
-        return self.fits[:1] if offer.outcome_only or offer.term.treatment else self.fits
+    def _fits_of(self, term: Term) -> list[WorkingFit]:
+        return self.fits[:1] if term.treatment else self.fits
 
     def add(self, term: Term) -> None:
         columns = self.columns(term)
-        for fit in self._fits_of(Offer(term, 0)):
-            fit.append(term, columns, 0.05)
+        for fit in self._fits_of(term):
+            fit.append(term, columns, FIRST_SIGNAL)
 
-    def impose(self, terms: list[Term]) -> None:
-        """Add terms to the outcome's fit. A product that fails the rule only widens intervals."""
+    def impose(self, terms: list[Term], *, on_evidence: bool) -> None:
+        """Add terms to the outcome's fit. If `on_evidence`, those without it only widen intervals."""
         for term in terms:
-            verdict = self.judge(Offer(term, 0.0, outcome_only=True))
-            signal = verdict.gains[0].signal
-            if term.prior == UNPROVEN or (term.treatment and not verdict.passed):
+            columns = self.columns(term)
+            gain = self.outcome.gain(columns)
+            signal = gain.signal
+            if on_evidence and not Verdict(Offer(term, cost=0), columns, [gain]).passed:
                 term, signal = replace(term, prior=UNPROVEN), ridge.FAINT / len(self.share)
-            self.outcome.append(term, verdict.columns, signal)
+            self.outcome.append(term, columns, signal)
             self.outcome.solve()
         self.outcome.refit()
 
@@ -244,7 +243,7 @@ class Search:
 
     def judge(self, offer: Offer) -> Verdict:
         columns = self.columns(offer.term)
-        return Verdict(offer, columns, [fit.gain(columns) for fit in self._fits_of(offer)])
+        return Verdict(offer, columns, [fit.gain(columns) for fit in self._fits_of(offer.term)])
 
     def admit(self, proposers: list[Proposer]) -> bool:
         """Take their offers from the best down, each judged again beside those before it."""
@@ -273,7 +272,7 @@ class Search:
         offer = verdict.offer
         self._costs[offer.term] = offer.cost
         self.keys |= {offer.key} - {None}
-        for fit, gain in zip(self._fits_of(offer), verdict.gains):
+        for fit, gain in zip(self._fits_of(offer.term), verdict.gains):
             if fit is self.outcome or gain.evidence > 0:
                 fit.append(offer.term, verdict.columns, gain.signal)
                 fit.solve()

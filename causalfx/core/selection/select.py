@@ -62,12 +62,12 @@ def select(
     if len(search.covariates):
         _grow(search, asked, Stage.LINEAR, Stage.LINEAR)
         propensity = linear_propensity_terms(search)
-        search.impose([term for term in propensity if term.treatment is None])
+        search.impose([term for term in propensity if not term.treatment], on_evidence=False)
         _grow(search, asked, Stage.ADDITIVE, Stage.ADDITIVE)
         # These products can pass for the curve, so they take only what plainer terms leave.
-        search.impose([term for term in propensity if term.treatment is not None])
+        search.impose([term for term in propensity if term.treatment], on_evidence=True)
         _grow(search, asked, Stage.MODIFYING, max(Stage))
-        search.impose(curved_propensity_terms(search))
+        search.impose(curved_propensity_terms(search), on_evidence=True)
     return Selection(
         table=search.table,
         outcome=_start(search, search.outcome, treatment),

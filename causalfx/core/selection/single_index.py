@@ -1,13 +1,22 @@
-"""A spline in a weighted sum of covariates."""
+"""A spline in a weighted sum of covariates, or of curves in them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from causalfx.core.model.covariates import Smooth
 from causalfx.core.model.terms import MAIN, ROUGH, Term
 from causalfx.core.selection.pursuit import RANK, Space, pursue
-from causalfx.core.selection.search import Offer, Search, Stage, proposer, strongest, z_statistics
+from causalfx.core.selection.search import (
+    SPLINE_RANK,
+    Offer,
+    Search,
+    Stage,
+    proposer,
+    strongest,
+    z_statistics,
+)
 from causalfx.data.rows import Array
 
 STARTS = 2
@@ -37,6 +46,16 @@ def single_indices(search: Search) -> Iterator[Offer]:
         index = space.index(direction, search)
         if smooth := Smooth.fit(index, search.table, rank):
             yield Offer(Term(smooth, prior=prior), cost)
+
+
+@proposer(Stage.JOINT)
+def links(search: Search) -> Iterator[Offer]:
+    """A curve of the outcome's additive prediction, as if its link function were unknown."""
+    additive = search.prediction(search.outcome, "outcome", lambda term: not term.joint)
+    if additive and (smooth := Smooth.fit(additive, search.table, 2 * SPLINE_RANK)):
+        # Its straight part would stand in for the terms that made it, with their noise frozen in.
+        curved = replace(smooth, table=smooth.spline.table)
+        yield Offer(Term(curved, prior=ROUGH), np.log(curved.spline.rank), links)
 
 
 def _principal_hessian_direction(inputs: Array, score: Array) -> Array:
