@@ -193,3 +193,24 @@ def test_confounding_in_a_shape_that_no_formula_names_is_removed(design):
         assert_near(
             dose_response(f"y ~ treat({treatment}) + x + z", df).average_effect(), 0, within
         )
+
+
+@pytest.mark.filterwarnings("ignore:Overlap is poor")
+def test_a_sharp_curve_in_a_curved_propensity_is_not_taken_for_an_effect():
+    effects = []
+    for seed in range(6):
+        df = sample(rows=4000, seed=seed)
+        propensity = expit(4 * (np.abs(df.x) - 0.8) + 2 * np.tanh(2 * df.z))
+        df = df.assign(w=df.u < propensity, y=3 * propensity + df.e / 2)
+        effects.append(dose_response(TRIAL + " + z", df).average_effect().estimate[0])
+    assert abs(np.mean(effects)) < 0.05  # an additive model is off by 0.23
+
+
+def test_a_threshold_on_a_sum_of_curves_is_not_taken_for_an_effect():
+    slopes = []
+    for seed in range(6):
+        formula, x, _, first, second = eight_covariates(3000, seed)
+        severe = 1.5 * (np.exp(x.iloc[:, :5]).sum(axis=1) > 7)
+        fit = dose_response(formula, x.assign(d=severe + first, y=severe + second))
+        slopes.append(fit.average_effect().estimate[0])
+    assert abs(np.mean(slopes)) < 0.035  # least squares is off by 0.21

@@ -19,6 +19,7 @@ from causalfx.core.model.treatment import reporting_basis
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.study import Study
 from causalfx.core.selection.pairs import Product
+from causalfx.core.selection.rules import _child_strength
 from causalfx.core.selection.search import Offer, Search
 from causalfx.formula.design import build_design
 from causalfx.formula.roles import Request
@@ -151,6 +152,26 @@ def test_the_rule_admits_a_real_term_and_seldom_a_useless_one(noise, spare):
 def test_the_selection_finds_the_term_that_is_there(shape, term):
     table = dose_response(TRIAL + " + z + u", sample(lambda df: shape(df) + df.e, 2000)).model()
     assert table.set_index("term").df[term] > 0.9
+
+
+def test_a_rules_screen_is_the_squared_z_statistic_of_its_interaction(rng):
+    first, second = rng.random((2, 400)) < [[0.3], [0.6]]
+    second = second | (first & (rng.random(400) < 0.5))  # correlated, as dummies are
+    scores = 0.7 * first * second + rng.standard_normal(400)
+    design = np.column_stack([np.ones(400), first, second, first * second])
+    scores -= design[:, :3] @ np.linalg.lstsq(design[:, :3], scores)[0]
+    expected = np.linalg.lstsq(design, scores)[0][3] ** 2 / np.linalg.inv(design.T @ design)[3, 3]
+    found = _child_strength(scores[None], first[None], np.float32(second[None]))
+    assert found == pytest.approx(np.full((1, 2), expected), rel=1e-3)
+
+
+def test_a_finer_spline_is_mostly_new_beside_the_coarse_one():
+    rows = build_design(Request("y ~ u", treated=False), sample(rows=5000), "drop", 0).sample
+    search = Search(rows, TreatmentBasis(), [Target(Family())])
+    coarse = search.smooth(search.linear(0))
+    known, finer = search.table[coarse].T, search.table[coarse.finer(search.table)].T
+    repeated = known @ np.linalg.lstsq(known, finer)[0]
+    assert np.sum(repeated**2) < np.sum(finer**2) / 2
 
 
 def test_a_linear_truth_gets_hardly_any_other_terms():

@@ -34,14 +34,28 @@ def _covariates(rows, rng):
     return np.array([_pick(forms, rng)(line) for line in normal])
 
 
+def _natural(x, rng):
+    """The worst of some marks, a distance, a points score, a ratio, or a rota."""
+    centres, cuts = rng.standard_normal((3, len(x), 1)), rng.uniform(-1, 1, (len(x), 1))
+    forms = (
+        x.max(0),
+        np.linalg.norm(x - centres, axis=1).min(0),
+        np.minimum(np.sum(x > cuts, axis=0), 2),
+        expit(x[0]) / (0.2 + expit(x[1])),
+        x[1] / 2 + (x[0] * rng.uniform(1, 4) % 1 < 0.4),
+    )
+    return _pick(forms, rng)
+
+
 def _surface(x, rng):
-    """A function of the covariates: linear, additive, with a product or a step, or of one index."""
+    """A function of the covariates: linear, additive, with a product or a step, of one index, or
+    in a shape that real scores have."""
     x = np.array([_unit(line) for line in x])
     loadings = rng.standard_normal(len(x)) / np.arange(1, len(x) + 1) ** rng.choice([0, 1, 2])
     index, (first, second) = _unit(loadings @ x), x[rng.permutation(min(len(x), 4))[:2]]
     bent = [_pick(SHAPES, rng)(line, rng.uniform(-1, 1)) for line in [index, *x]]
     forms = (index, index, loadings @ bent[1:], index + first * second / 2, index + (first > 0.3))
-    return _unit(_pick((*forms, bent[0]), rng))
+    return _unit(_pick((*forms, bent[0], _natural(x[:4], rng), _natural(x[:4], rng)), rng))
 
 
 def _noise(driver, rng):

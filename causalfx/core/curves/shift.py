@@ -55,6 +55,7 @@ def shift_effect(sample: Sample, nuisances: Nuisances, move: Move) -> Estimates:
     errors = Functionals.of(model, jacobian[None], sample)
     here = errors.noise(errors.measure(table, share * (scores - estimate))[1])
     other_rows = model.sums.count / (model.weight_scale * rows.weight.sum()) - 1
-    elsewhere = max(other_rows, 0) * errors.noise(errors.measure(table)[1]).covariance
-    total = here.covariance + elsewhere + errors.shrinkage() + errors.leftover**2
+    total = here.covariance + errors.shrinkage() + errors.leftover**2
+    if not np.isclose(other_rows, 0):  # they move the coefficients, as these rows do
+        total += max(other_rows, 0) * errors.noise(errors.measure(table)[1]).covariance
     return Estimates(np.array([estimate]), np.sqrt(total), here.df)

@@ -18,11 +18,9 @@ from causalfx.core.model.treatment import CurveBasis
 from causalfx.data.rows import Array
 
 LENGTHS = (0.3, 0.7, 1.5)  # in standard deviations of the dose
-TRENDS = (0, 10)  # the weight of a straight line that is added to a kernel
 KNEES = np.linspace(-1.5, 1.5, 16)  # where a line may break, in standard deviations
 RISES = (0.1, 0.5, 1.2)  # how far from its middle an S-shaped curve levels off
-SIMPLE_ODDS = 4.0  # the prior weight of a line or a parabola, against 1 for a general kernel
-SHAPE_ODDS = 9.0  # of all the broken lines together, and of all the S-shaped curves
+SHAPE_ODDS = 9.0  # of all the broken lines, and of all the S-shaped curves, against another kernel
 SIGNALS = (0.7, 300)  # of the weakest candidate over the noise, and of the strongest over the data
 PENALTIES = 16
 SPLITS = 40
@@ -30,8 +28,8 @@ SPLITS = 40
 
 class Kernel(NamedTuple):
     name: str
-    odds: float  # its prior weight
     values: Array  # on the grid
+    odds: float = 1.0  # its prior weight
     cornered: bool = False
 
 
@@ -52,23 +50,21 @@ def _kernels(basis: CurveBasis, grid: Array) -> Iterator[Kernel]:
         other = logs / logs.std(0) * raw.std(0)
     for scale, points in (("", raw), (", log scale", other)):
         line, distance = points @ points.T, cdist(points, points)
-        yield Kernel(f"line{scale}", SIMPLE_ODDS, line)
-        yield Kernel(f"parabola{scale}", SIMPLE_ODDS, (3 + line) ** 2)
+        yield Kernel(f"line{scale}", line)
+        yield Kernel(f"parabola{scale}", (3 + line) ** 2)
         rough = np.sqrt(3) * distance / 2
         shapes = {f"Gaussian {size}": np.exp(-0.5 * (distance / size) ** 2) for size in LENGTHS}
         for name, kernel in (shapes | {"Matern 3/2": (1 + rough) * np.exp(-rough)}).items():
-            for trend in TRENDS:
-                label = f"{name}{' + line' * bool(trend)}{scale}"
-                yield Kernel(label, 1.0, kernel + trend * (raw @ raw.T))
+            yield Kernel(name + scale, kernel)
     for knee in KNEES if len(own) == 1 else ():
         below, above = np.minimum(raw - knee, 0), np.maximum(raw - knee, 0)
         values = below @ below.T + above @ above.T
-        yield Kernel(f"broken line {knee:+.1f}", SHAPE_ODDS / len(KNEES), values, cornered=True)
+        yield Kernel(f"broken line {knee:+.1f}", values, SHAPE_ODDS / len(KNEES), cornered=True)
     for middle, rise in product(KNEES[::2] + 0.1, RISES) if len(own) == 1 else ():
         curve = np.tanh((raw - middle) / rise)
         odds = SHAPE_ODDS * rise / sum(RISES) / len(KNEES[::2])
         values = curve @ curve.T + 0.1 * raw @ raw.T
-        yield Kernel(f"S-shape {middle:+.1f}, width {rise}", odds, values)
+        yield Kernel(f"S-shape {middle:+.1f}, width {rise}", values, odds)
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,7 @@ class Candidates:
         root = axes[:, known] * np.sqrt(sizes[known])
         observed = score @ axes[:, known] / np.sqrt(sizes[known])
         project = basis.projection()[own]
-        names, odds, matrices, cornered = map(np.array, zip(*_kernels(basis, grid)))
+        names, matrices, odds, cornered = map(np.array, zip(*_kernels(basis, grid)))
         priors = project @ matrices @ project.T
         values, directions = np.linalg.eigh(root.T @ priors @ root)
         values = np.maximum(values, 0)

@@ -109,8 +109,8 @@ class Estimates:
         return np.maximum(np.quantile(largest, level), pointwise)
 
     def interval(self, level: float, uniform: bool = False) -> tuple[Array, Array]:
-        reach = self.critical(level, uniform) * self.std_error
-        return self.value - reach, self.value + reach
+        margin = self.critical(level, uniform) * self.std_error
+        return self.value - margin, self.value + margin
 
     def p_values(self) -> Array:
         """Of the null that each value is zero."""

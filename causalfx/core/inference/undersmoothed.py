@@ -28,8 +28,8 @@ def undersmooth(model: Model) -> Model:
     sums, design, fit = model.sums, model.design, model.posterior
     total, effect = sums.square / (sums.count * fit.noise), _effect_signal(model)
     signals, units = SIZES**2 * total, design.blocks().unit(sums)
-    # An effect that is small with and without adjustment is unlikely to have large bends.
-    effect_size = np.sqrt(max(effect, _crude_signal(model)) / total + LEAST_EFFECT)
+    # A small effect is unlikely to have large bends.
+    effect_size = np.sqrt(effect / total + LEAST_EFFECT)
     wider = UNDERSMOOTHING * model.signal
     for number, (term, own) in enumerate(zip(design.terms, design.columns)):
         if term.prior == UNPENALISED:
@@ -43,16 +43,8 @@ def undersmooth(model: Model) -> Model:
     return model.with_signal(wider)
 
 
-def _crude_signal(model: Model) -> float:
-    """The variance of the part of the predictions that follows the treatment, over the noise's."""
-    sums, size = model.sums, model.design.treatment.size
-    cross = sums.gram[:size] @ model.coef
-    explained = cross @ np.linalg.lstsq(sums.gram[:size, :size], cross, rcond=1e-9)[0]
-    return (explained - cross[0] ** 2 / sums.gram[0, 0]) / (sums.count * model.posterior.noise)
-
-
 def _effect_signal(model: Model) -> float:
-    """Likewise, of the terms in the treatment."""
+    """The variance of the predictions' terms in the treatment, over the noise's."""
     design, gram = model.design, model.sums.gram
     coef = model.coef * np.repeat([bool(term.treatment) for term in design.terms], design.widths)
     spread = coef @ gram @ coef - (gram[0] @ coef) ** 2 / gram[0, 0]

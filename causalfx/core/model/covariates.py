@@ -91,6 +91,12 @@ class Standardised(Basis):
         own = np.arange(len(self.centre) + len(self.shares))
         return np.r_[own, np.flatnonzero(self.schema.outlying)]
 
+    @cached_property
+    def owners(self) -> Array:
+        """Likewise, but with one number for all of a factor's dummies."""
+        sizes = [1] * len(self.centre) + list(self.schema.factor_sizes)
+        return np.repeat(np.arange(len(sizes)), sizes)[self.origins]
+
     def evaluate(self, table: Table) -> Array:
         rows, end = table.rows, len(self.centre)
         out = np.empty((len(self.origins), len(rows)))

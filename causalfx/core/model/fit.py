@@ -130,12 +130,14 @@ class LeaveOneOut:
         model, rows = self.model, table.rows
         matrix, root = model.design(table), model.posterior.root
         response, weight = model.working(rows, matrix)
-        pull = root.T @ (root @ matrix)
-        leverage = weight * np.einsum("ij,ij->j", pull, matrix)
-        pull *= weight * (response - model.coef @ matrix) / np.maximum(1 - leverage, 0.1)
+        influence = root.T @ (root @ matrix)
+        leverage = weight * np.einsum("ij,ij->j", influence, matrix)
+        influence *= weight * (response - model.coef @ matrix) / np.maximum(1 - leverage, 0.1)
         given = [] if doses is None else [np.broadcast_to(dose, rows.dose.shape) for dose in doses]
         matrices = [model.design(table, dose) for dose in given] or [matrix]
-        predictors = [model.coef @ each - np.einsum("ij,ij->j", pull, each) for each in matrices]
+        predictors = [
+            model.coef @ each - np.einsum("ij,ij->j", influence, each) for each in matrices
+        ]
         return model.family.mean(model.offset + np.array(predictors))
 
 

@@ -8,17 +8,17 @@ from scipy import fft
 
 from causalfx.core.model.covariates import Basis, Combined, Table
 from causalfx.core.model.terms import ROUGH, UNPENALISED, Term
-from causalfx.core.selection.search import (
-    Offer,
-    Search,
-    Stage,
-    proposer,
-    strongest,
+from causalfx.core.selection.screening import (
+    evidence_in,
+    evidence_of,
+    promising,
+    squared,
+    winsorised,
     z_statistics,
 )
+from causalfx.core.selection.search import Offer, Search, Stage, proposer
 from causalfx.data.rows import Array
 
-MOST_OFFERS = 12
 KNOTS = 512
 BANDS = (1, 6, 14, 30, 62, 126, 254, KNOTS)  # the frequencies at which each run of waves starts
 PHASES = 4096  # bins in which a cycle is sought
@@ -29,15 +29,16 @@ HARMONICS = 5
 def own_variances(search: Search) -> Iterator[Offer]:
     """A few strong covariates among many should not be shrunk as the rest are."""
     count = len(search.standardised.centre)
-    strength = np.sum(z_statistics(search.covariates[:count], search.scores()) ** 2, axis=1)
-    for fit in search.fits if count > 3 else ():
+    if count < 2:
+        return
+    squares = np.sum(z_statistics(search.covariates[:count], search.scores()) ** 2, axis=1)
+    for fit in search.fits:
         pooled = next(term for term in fit.terms if term.covariates.variables())
         coef = fit.coef(pooled)
-        strength += coef**2 / (np.mean(coef**2) + 1e-300)
-    for column in strongest(strength, MOST_OFFERS // 2, least=4 * len(search.fits)):
-        yield Offer(
-            Term(search.linear(column), prior=UNPENALISED), np.log(count), ("linear", column)
-        )
+        squares += coef**2 / (np.mean(coef**2) + 1e-300)
+    cost = np.log(count)
+    for column in promising(evidence_of(squares, len(search.fits)), cost):
+        yield Offer(Term(search.linear(column), prior=UNPENALISED), cost, ("linear", column))
 
 
 @dataclass(frozen=True)
@@ -61,14 +62,17 @@ class Ranks:
                 ranks.bins.append(rank * count // len(distinct))
         return ranks
 
-    def spectrum(self, scores: Array) -> Array:
-        """For each covariate and frequency, how far the squared z statistics exceed chance."""
-        excess = np.zeros((len(self.columns), KNOTS))
-        for own, bins, knots in zip(excess, self.bins, self.knots):
+    def evidence(self, scores: Array) -> Array:
+        """For each covariate and band of frequencies, a guess at the evidence for its waves."""
+        spectrum, present = np.zeros((2, len(self.columns), KNOTS))
+        for place, (bins, knots) in enumerate(zip(self.bins, self.knots)):
             sums = np.array([np.bincount(bins, score, len(knots)) for score in scores])
             squares = fft.dct(sums) ** 2 / (2 * np.sum(scores**2, axis=1, keepdims=True) + 1e-300)
-            own[: len(knots)] = np.sum(squares - 1, axis=0)
-        return excess
+            spectrum[place, : len(knots)], present[place, : len(knots)] = (
+                squares.sum(0),
+                len(scores),
+            )
+        return evidence_of(*np.add.reduceat([spectrum, present], BANDS[:-1], axis=2))
 
 
 def ranks_of(search: Search) -> Ranks:
@@ -78,16 +82,18 @@ def ranks_of(search: Search) -> Ranks:
 @proposer(Stage.ADDITIVE)
 def splines(search: Search) -> Iterator[Offer]:
     ranks = ranks_of(search)
+    if not ranks.columns:
+        return
     values, scores = search.covariates[ranks.columns], search.scores()
-    squares = np.minimum(values**2, 9)
-    squares -= squares.mean(1, keepdims=True)
-    cubes = (squares - 2) * np.clip(values, -3, 3)
-    strength = np.sum(z_statistics(squares, scores) ** 2 + z_statistics(cubes, scores) ** 2, axis=1)
-    strength = np.maximum(strength, ranks.spectrum(scores)[:, 1 : BANDS[1]].sum(1))
-    for place in strongest(strength, MOST_OFFERS, least=2 * len(scores) + 2):
+    squares = squared(values)
+    cubes = (squares - 2) * winsorised(values)
+    polynomial = np.hstack([z_statistics(squares, scores), z_statistics(cubes, scores)])
+    evidence = np.maximum(evidence_in(polynomial), ranks.evidence(scores)[:, 0])
+    cost = np.log(len(values)) / 2
+    for place in promising(evidence, cost / 2):  # a spline can gain well more than these guesses
         column = ranks.columns[place]
         if smooth := search.smooth(search.linear(column)):
-            yield Offer(Term(smooth), np.log(len(values)) / 2, ("spline", column))
+            yield Offer(Term(smooth), cost, ("spline", column))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,17 +116,14 @@ def waves(search: Search) -> Iterator[Offer]:
     ranks = ranks_of(search)
     if not ranks.columns:
         return
-    excess = np.add.reduceat(ranks.spectrum(search.scores()), BANDS[:-1], axis=1)
-    sizes = np.diff(np.minimum(BANDS, np.array([len(knots) for knots in ranks.knots])[:, None]))
-    count = np.maximum(sizes, 1) * len(search.fits)
-    signal = np.maximum(excess, 0) / count
-    strength = count * (signal - np.log1p(signal)) / 2  # the evidence, if the waves were orthogonal
-    for place in strongest(strength.ravel(), MOST_OFFERS // 2, least=0.7 * np.log(strength.size)):
-        which, band = divmod(place, strength.shape[1])
+    evidence = ranks.evidence(search.scores())
+    cost = np.log(evidence.size)
+    for place in promising(evidence, cost):
+        which, band = divmod(place, evidence.shape[1])
         knots, column = ranks.knots[which], ranks.columns[which]
         frequencies = np.arange(BANDS[band], min(BANDS[band + 1], len(knots)))
         basis = Waves((search.linear(column),), knots, frequencies)
-        yield Offer(Term(basis, prior=ROUGH), np.log(strength.size), ("waves", column, band))
+        yield Offer(Term(basis, prior=ROUGH), cost, ("waves", column, band))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +158,7 @@ def cycles(search: Search) -> Iterator[Offer]:
         sums = [np.bincount((place * (PHASES - 1)).astype(int), score, PHASES) for score in scores]
         power = np.sum(np.abs(fft.rfft(np.array(sums, np.float32), 2 * PHASES)) ** 2, axis=0)
         peak = BANDS[2] + np.argmax(power[BANDS[2] :])  # slower cycles are a spline's work
-        if power[peak] > cost + 3 * len(scores):
+        if evidence_of(2 * power[peak], 2 * len(scores)) > cost:
             nearby = np.pi * (peak + np.linspace(-0.6, 0.6, 49)) / np.ptp(values)
             power = np.sum(np.abs(np.exp(1j * nearby[:, None] * values) @ scores.T) ** 2, axis=1)
             basis = Cycle((search.linear(column),), nearby[np.argmax(power)])

@@ -12,18 +12,14 @@ from scipy import linalg
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Basis, Combined, Linear, Table, variables_of
 from causalfx.core.model.terms import ROUGH, Term
-from causalfx.core.selection.search import Offer, Search, Stage, proposer
+from causalfx.core.selection.search import LEADING, Offer, Search, Stage, proposer
 from causalfx.core.selection.working import SIGNALS
 from causalfx.data.rows import Array
 
-POOL = 20  # covariates that a kernel may use
-LEAST_POOL = 12
 WIDTH = 2.0  # of the data, in units of the kernel's length
-TRIAL_COLUMNS = 8
 TRIAL_CENTRES = 48  # of a small kernel that shows whether a large one is worth its time
 ROWS_PER_CENTRE = 10
 MOST_CENTRES = 450
-LEARNING_CENTRES = 200
 LEARNING_ROWS = 5000
 LEARNING_STEPS = 4
 
@@ -54,10 +50,14 @@ class Kernel(Combined):
     def finer(self, table: Table) -> Basis:
         """A larger kernel that gives the weaker directions more room."""
         _, sizes, axes = np.linalg.svd(self.metric)
-        count = min(5 * len(table.rows) // (3 * ROWS_PER_CENTRE), MOST_CENTRES)
+        count = _centres(2 * len(table.rows))
         return Kernel.fit(
             self.parts[0], table[self.parts[0]], np.sqrt(sizes[:, None]) * axes, count
         )
+
+
+def _centres(rows: int, most: int = MOST_CENTRES) -> int:
+    return min(rows // ROWS_PER_CENTRE, most)
 
 
 def _drawn_in(values: Array) -> Array:
@@ -97,23 +97,23 @@ def _spread_out(points: Array, count: int) -> list[int]:
 
 @proposer(Stage.GENERAL)
 def kernels(search: Search) -> Iterator[Offer]:
-    pool = search.leading(POOL)
+    pool = search.leading(2 * LEADING)
     if Kernel in search.keys or len(pool) < 2:
         return
     confounding = [t.covariates for t in search.terms if t.joint and search.shared_signal(t)]
     known = pool[np.isin(pool, list(variables_of(confounding)))]
     # Several joint terms are themselves a sign of a shape that none of them has.
-    needed = len(confounding) > 1 or _worth_trying(search, pool[:TRIAL_COLUMNS], TRIAL_CENTRES)
+    needed = len(confounding) > 1 or _worth_trying(search, pool[:LEADING], TRIAL_CENTRES)
     if needed or (len(known) > 1 and _worth_trying(search, known, 2 * TRIAL_CENTRES)):
-        source = search.linear(*np.sort(pool[: max(len(known), LEAST_POOL)]))
-        count = min(len(search.share) // ROWS_PER_CENTRE, MOST_CENTRES)
+        source = search.linear(*np.sort(pool[: max(len(known), LEADING)]))
+        count = _centres(len(search.share))
         kernel = Kernel.fit(source, search.table[source], _learn_metric(search, source), count)
         yield Offer(Term(kernel, prior=ROUGH), len(source.columns) / 3, Kernel)
 
 
 def _worth_trying(search: Search, columns: Array, count: int) -> bool:
     source = search.linear(*np.sort(columns))
-    count = min(count, len(search.share) // 5)
+    count = _centres(2 * len(search.share), count)
     kernel = search.remember(
         ("trial", source, count),
         lambda: Kernel.fit(source, search.table[source], np.eye(len(columns)), count),
@@ -139,7 +139,7 @@ def _learn_metric(search: Search, source: Linear) -> Array:
     targets, values = np.array(responses)[:, some], search.table[source][:, some]
     metric = np.eye(len(values))
     for _ in range(LEARNING_STEPS):
-        kernel = Kernel.fit(source, values, metric, min(values.shape[1] // 8, LEARNING_CENTRES))
+        kernel = Kernel.fit(source, values, metric, _centres(values.shape[1], MOST_CENTRES // 2))
         points = kernel.metric @ _drawn_in(values)
         similarity, decay = _matern(kernel.centres, points)
         features = kernel.whiten @ similarity

@@ -7,18 +7,11 @@ import numpy as np
 
 from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Smooth
 from causalfx.core.model.terms import DOUBTFUL_MODIFIER, LIKELY_MODIFIER, MODIFIER, Functions, Term
-from causalfx.core.selection.search import (
-    CLEAR,
-    POOL,
-    Offer,
-    Search,
-    Stage,
-    proposer,
-    strongest,
-    z_statistics,
-)
+from causalfx.core.model.treatment import SMOOTHEST
+from causalfx.core.selection.screening import evidence_in, evidence_of, promising, z_statistics
+from causalfx.core.selection.search import CLEAR, POOL, Offer, Search, Stage, proposer
+from causalfx.data.rows import Array
 
-MOST_OFFERS = 5
 MOST_COLUMNS = 400  # of one product
 
 
@@ -33,15 +26,20 @@ def modifiers(search: Search) -> Iterator[Offer]:
     singles, centred = search.covariates[pool], [search.columns(Term(basis)) for basis in bases]
     for rank, functions in enumerate(search.modifiable):
         scores, cost = search.modifying_scores(functions), np.log(len(pool) + 1) + rank
-        strength = np.sum(z_statistics(singles, scores) ** 2 - 1, axis=1)
-        for column in pool[strongest(strength, MOST_OFFERS, least=cost + rank + 3)]:
+        for column in pool[promising(evidence_in(z_statistics(singles, scores)), cost)]:
             yield _offer(search.linear(column), functions, cost)
-        excess = [(z_statistics(values, scores) ** 2 - 1).ravel() for values in centred]
-        # A basis comes smoothest first, so its leading columns may show what the whole hides.
-        strength = np.array([np.max(e.cumsum() / np.sqrt(np.arange(len(e)) + 1)) for e in excess])
-        for place in strongest(strength, MOST_OFFERS, least=2.5 + rank):
-            if excess[place].size <= MOST_COLUMNS:
-                yield _offer(bases[place], functions, np.log(len(bases)) + rank)
+        z, cost = (
+            [z_statistics(values, scores) for values in centred],
+            np.log(len(bases) or 1) + rank,
+        )
+        for place in promising(np.array([_leading_evidence(each) for each in z]), cost / 2):
+            if z[place].size <= MOST_COLUMNS:
+                yield _offer(bases[place], functions, cost)
+
+
+def _leading_evidence(z: Array) -> float:
+    """A basis comes smoothest first, so its leading columns may show what the whole hides."""
+    return evidence_of(np.cumsum(z**2), np.arange(z.size) + 1).max()
 
 
 def _admitted(search: Search) -> list[Basis]:
@@ -72,12 +70,14 @@ def relatives(search: Search) -> Iterator[Offer]:
         if single and clear and term.treatment in search.modifiable:
             smooth = search.smooth(source)
             # A skewed modifier is tried on its log scale, which is its spline's first function.
-            curved = smooth and search.smooth(source, rank=1 if smooth.spline.warp.bent else 3)
+            curved = smooth and search.smooth(
+                source, rank=1 if smooth.spline.warp.bent else SMOOTHEST
+            )
             for form, functions in product(filter(None, (source, curved)), search.modifiable):
-                yield Offer(Term(form, functions, LIKELY_MODIFIER), 0.2, (form, functions))
+                yield Offer(Term(form, functions, LIKELY_MODIFIER), 0.0, (form, functions))
 
 
-@proposer(Stage.FAINT)
+@proposer(Stage.DIFFUSE)
 def weak_modifiers(search: Search) -> Iterator[Offer]:
     """All the covariates under one variance, once the strong ones have their own."""
     pool = np.sort(search.leading(POOL))

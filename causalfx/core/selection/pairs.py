@@ -7,19 +7,10 @@ import numpy as np
 
 from causalfx.core.model.covariates import Basis, Combined, Stack, Table
 from causalfx.core.model.terms import ROUGH, Term, product
-from causalfx.core.selection.search import (
-    POOL,
-    Offer,
-    Search,
-    Stage,
-    proposer,
-    strongest,
-    z_statistics,
-)
+from causalfx.core.selection.screening import evidence_of, promising, squared, z_statistics
+from causalfx.core.selection.search import LEADING, POOL, Offer, Search, Stage, proposer
 from causalfx.data.rows import Array
 
-CURVED = 10  # covariates whose squares are tested too
-MOST_OFFERS = 4
 RANKS = (3, 7)  # of each side's spline in a curved product, and then in a finer one
 
 
@@ -49,13 +40,12 @@ def _with_spline(search: Search, column: int, rank: int) -> Basis:
 @proposer(Stage.ADDITIVE)  # beside single indices, which would else take a product's signal
 def products(search: Search) -> Iterator[Offer]:
     pool = search.leading(POOL)
-    squares = np.minimum(search.covariates[pool[:CURVED]] ** 2, 9)
-    values = np.vstack([search.covariates[pool], squares - squares.mean(1, keepdims=True)])
-    owner = np.r_[pool, pool[:CURVED]]
-    strength = sum(z_statistics(values * score, values) ** 2 for score in search.scores())
-    strength = np.where(owner[:, None] < owner, strength, 0)
-    cost = np.log(np.count_nonzero(strength) or 1)
-    places = strongest(strength.ravel(), MOST_OFFERS, least=2 * cost + 2)
+    values = np.vstack([search.covariates[pool], squared(search.covariates[pool[:LEADING]])])
+    owner, scores = np.r_[pool, pool[:LEADING]], search.scores()
+    distinct = owner[:, None] < owner
+    squares = np.sum([z_statistics(values * score, values) ** 2 for score in scores], axis=0)
+    cost = np.log(distinct.sum() or 1)
+    places = promising(evidence_of(squares * distinct, len(scores)), cost)
     found = {tuple(owner[list(divmod(place, len(owner)))].tolist()) for place in places}
     for pair in sorted(found):
         yield Offer(

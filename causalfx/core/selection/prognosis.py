@@ -29,7 +29,8 @@ def prognoses(search: Search) -> Iterator[Offer]:
     # An effect that is mostly noise would only lead the product to the outliers that made it.
     offer = Offer(Term(prognosis, effect, LIKELY_MODIFIER), FAINTEST_EFFECT / clarity, prognoses)
     if len(search.modifiable) == 1 and search.judge(offer).evidence > CLEAR / 2:
-        # The prediction was made without the product, and is better with it.
+        # The prediction was made without the product, and is better with it. A curve's shape
+        # would have to be learnt again too, so this is for arms and slopes alone.
         linear = [t for t in search.terms if isinstance(t.covariates, Linear) and not t.treatment]
         factors = np.vstack([search.doses[:1], effect.weights @ search.doses])
         if direction := pursue({fit.without(linear): factors}, space.inputs, start, 0, RANK):

@@ -6,6 +6,7 @@ the intervals then widen by that much, even if the estimate leaves them out.
 
 from causalfx.core.model.covariates import Linear
 from causalfx.core.model.terms import DOUBTFUL, DOUBTFUL_MODIFIER, Term
+from causalfx.core.model.treatment import SMOOTHEST
 from causalfx.core.selection.search import Search
 
 
@@ -21,7 +22,7 @@ def linear_propensity_terms(search: Search) -> list[Term]:
         terms.append(Term(index, prior=DOUBTFUL, confusable=True))
         terms += [Term(index, each, DOUBTFUL_MODIFIER) for each in modifiable]
         if smooth := search.smooth(index):
-            coarse = search.smooth(index, rank=3) or smooth
+            coarse = search.smooth(index, rank=SMOOTHEST) or smooth
             terms += [
                 Term(smooth, prior=DOUBTFUL, confusable=True),
                 Term(coarse, modifiable[0], DOUBTFUL_MODIFIER),

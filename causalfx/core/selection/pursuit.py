@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalfx.core.model import ridge
-from causalfx.core.model.covariates import Index, Linear
+from causalfx.core.model.covariates import Basis, Index, Stack
 from causalfx.core.model.splines import Spline
 from causalfx.core.model.terms import product
-from causalfx.core.selection.search import Search
-from causalfx.core.selection.working import WorkingFit
+from causalfx.core.selection.screening import NEARLY
+from causalfx.core.selection.search import POOL, SPLINE_RANK, Search
+from causalfx.core.selection.working import SIGNALS, WorkingFit
 from causalfx.data.rows import Array
 
-POOL = 40
 RANK = 7
 STEPS = 10
 NUDGE = 0.02  # of the index's standard deviation, for the derivatives of its spline
@@ -27,21 +27,27 @@ class Direction:
 
 @dataclass(frozen=True)
 class Space:
-    """The leading covariates, and uncorrelated sums of them in which to search."""
+    """The leading covariates with any other bases, and uncorrelated sums of them to search in."""
 
-    source: Linear
+    source: Basis
     whiten: Array
     inputs: Array
 
     @staticmethod
-    def of(search: Search) -> "Space | None":
-        columns = np.sort(search.leading(min(POOL, len(search.share) // 12)))
+    def of(search: Search, *others: Basis) -> "Space | None":
+        columns = np.sort(search.leading(min(POOL // 2, len(search.share) // SPLINE_RANK)))
         if len(columns) < 2:
             return None
-        source = search.linear(*columns)
+        parts = (search.linear(*columns), *others)
+        source = search.remember((Stack, *parts), lambda: Stack(parts))
         values = search.table[source]
         whiten = search.remember((Space, source), lambda: ridge.whitener(values))
         return Space(source, whiten, whiten @ values)
+
+    @property
+    def cost(self) -> float:
+        """About what pursuing pure noise gains."""
+        return 1.5 * len(self.inputs) + 8
 
     def index(self, direction: Direction, search: Search) -> Index:
         return Index.fit([(self.source, _sparse(direction, self.whiten))], search.table)
@@ -71,17 +77,17 @@ def pursue(
         best = Direction(weights, evidence, information)
         step = ridge.solve(information, score, np.ones(len(score)))
         hoped = step @ score / 2
-        if evidence + hoped < 0.8 * cost or hoped < 1:
+        if evidence + hoped < NEARLY * cost or hoped < 1:
             break
         weights = weights + step
-    return best if best.evidence > 0.8 * cost else None
+    return best if best.evidence > NEARLY * cost else None
 
 
 def _turning(
     fit: WorkingFit, here: Array, slopes: Array, across: Array
 ) -> tuple[float, Array, Array]:
     """What a curve in the index gains, and the information and the score for turning the index."""
-    ratio = np.full(len(here), 1e3 * fit.sums.count / fit.weight.sum())
+    ratio = np.full(len(here), SIGNALS[-1] * fit.sums.count / fit.weight.sum())
     own, score = fit.partial(here)
     coef = ridge.solve(own, score, ratio)
     information, scores = fit.partial(np.vstack([here, coef @ slopes * across]))

@@ -7,23 +7,16 @@ import numpy as np
 
 from causalfx.core.model.covariates import Basis, Standardised, Table
 from causalfx.core.model.terms import MODIFIER, ROUGH, Functions, Term
-from causalfx.core.selection.search import (
-    CLEAR,
-    POOL,
-    Offer,
-    Search,
-    Stage,
-    proposer,
-    standardised,
-    strongest,
-)
+from causalfx.core.selection.screening import MOST_OFFERS, standardised, strongest
+from causalfx.core.selection.search import CLEAR, LEADING, POOL, Offer, Search, Stage, proposer
 from causalfx.data.rows import Array
 
-CUTS = 7  # of each, that are tried before a threshold is made exact
+CUTS = 7  # of each covariate, that are tried before a threshold is made exact
 EXACT = 3  # how many times as wide the search is for making it so
 BEAM = 12
-ROOTS = 8  # covariates whose conditions all start a search
 FEWEST_ROWS = 10  # whose scores can speak for a rule
+MOST_SCORES = 3  # of the arms' contrasts, in which modifiers are sought
+OUTLYING = 5  # standard deviations, past which a score would make a rule by itself
 DEPTH = 3  # conditions that a rule may gain at once
 
 
@@ -75,7 +68,9 @@ def modifying_rules(search: Search) -> Iterator[Offer]:
     for functions in search.modifiable[:1]:
         rivals = [t for t in search.terms if t.treatment is functions and t.covariates.variables()]
         for without in _residuals_to_search(search, rivals):
-            yield from _grown(search, search.modifying_scores(functions, without)[:3], functions)
+            yield from _grown(
+                search, search.modifying_scores(functions, without)[:MOST_SCORES], functions
+            )
 
 
 def _residuals_to_search(search: Search, rivals: list[Term]) -> list[list[Term]]:
@@ -98,6 +93,11 @@ def _candidates(search: Search) -> tuple[list[Condition], Array]:
     return conditions, np.array(holds, np.float32)
 
 
+def cost_of_condition(search: Search) -> float:
+    conditions, _ = search.remember(_candidates, lambda: _candidates(search))
+    return float(np.log(EXACT * 2 * len(conditions) or 1))
+
+
 def _parents(search: Search) -> list[Conditions]:
     """Every row, and each admitted rule's branches: the nodes above it, and their siblings."""
     parents: list[Conditions] = [()]
@@ -118,10 +118,10 @@ def _grown(search: Search, scores: Array, functions: Functions | None) -> Iterat
     if not conditions:
         return
     covariates, either = search.covariates, conditions + [c.opposite() for c in conditions]
-    scores = np.clip(standardised(scores), -5, 5)
-    each, known = np.log(EXACT * len(either)), _parents(search)
+    scores = np.clip(standardised(scores), -OUTLYING, OUTLYING)
+    each, known = cost_of_condition(search), _parents(search)
     # A rule may show nothing until its second condition, so single ones are tried as parents.
-    leading = search.leading(ROOTS).tolist()
+    leading = search.leading(LEADING).tolist()
     singles = [c for column in leading for c in [c for c in conditions if c.column == column][::2]]
     costs: dict[Conditions, float] = {
         (c,): each for single in singles for c in (single, single.opposite())
@@ -131,20 +131,32 @@ def _grown(search: Search, scores: Array, functions: Functions | None) -> Iterat
     evidence: dict[Conditions, float] = {}
     for _ in range(DEPTH):
         inside = np.array([_inside(parent, covariates) for parent in parents])
-        net = _child_strength(scores, inside, holds) / 2 - [[costs[p] + each] for p in parents]
+        cost = _child_costs(search, parents, either) + [[costs[parent]] for parent in parents]
+        net = _child_strength(scores, inside, holds) / 2 - cost
         children: dict[Conditions, float] = {}
         for place in strongest(net.ravel(), 3 * BEAM, least=-2 * each):
             parent, condition = parents[place // len(either)], either[place % len(either)]
-            if net.flat[place] > evidence.get(parent, -np.inf):
-                costs[*parent, condition] = costs[parent] + each - np.log(2)  # in either order
-                children[*parent, condition] = float(net.flat[place])
-        evidence |= children
+            simpler = [evidence.get(rule, -np.inf) for rule in (parent, (condition,))]
+            if net.flat[place] > max(simpler):
+                costs[*parent, condition] = cost.flat[place] - np.log(2)  # in either order
+                evidence[*parent, condition] = children[*parent, condition] = float(net.flat[place])
         if not (parents := _distinct(children)[:BEAM]):
             break
-    for rule in _distinct(evidence)[: BEAM // 2]:
+    for rule in _distinct(evidence)[:MOST_OFFERS]:
         if evidence[rule] > -1:
             basis = Rule(search.standardised, _refined(rule, covariates, scores))
             yield Offer(Term(basis, functions, MODIFIER if functions else ROUGH), costs[rule])
+
+
+def _child_costs(search: Search, parents: list[Conditions], conditions: list[Condition]) -> Array:
+    """A second condition on the same covariate or factor is chosen among far fewer."""
+    owners = search.standardised.owners
+    used = np.zeros((len(parents), owners.max() + 1), bool)
+    for own, parent in zip(used, parents):
+        own[[owners[condition.column] for condition in parent]] = True
+    owner = owners[[condition.column for condition in conditions]]
+    among_own = np.log(EXACT * np.bincount(owner)[owner])
+    return np.where(used[:, owner], among_own, cost_of_condition(search))
 
 
 def _distinct(evidence: dict[Conditions, float]) -> list[Conditions]:
@@ -162,20 +174,23 @@ def _child_strength(scores: Array, inside: Array, holds: Array) -> Array:
     in_parent = weights[:, None] * inside
     totals = in_parent.sum(2, keepdims=True)
     above = (in_parent.reshape(-1, count) @ holds.T).reshape(len(weights), len(inside), -1)
-    sides = np.concatenate([above, totals - above], axis=2)
-    strength = _strength(sides[:-1], sides[-1], count)
+    inner = np.array([above, totals - above])
+    strength = np.hstack([_strength(side[:-1], side[-1], count) for side in inner])
     # The fit may hold the parent and the condition already. Then only their interaction is left.
-    elsewhere = (weights @ holds.T)[:, None] - above
-    cells = np.array(
-        [above, totals - above, elsewhere, weights.sum(1)[:, None, None] - totals - elsewhere]
-    )
-    sizes = np.maximum(cells[:, -1], 1e-3)
-    means = cells[:, :-1] / sizes[:, None]
-    contrast = means[0] - means[1] - means[2] + means[3]
-    crossed = np.sum(contrast**2, axis=0) / np.sum(1 / sizes, axis=0)
-    crossed *= sizes.min(0) >= FEWEST_ROWS
-    splits = np.minimum(sizes[0], sizes[1]) >= 1
-    return np.where(np.tile(splits, 2), np.maximum(strength, np.tile(crossed, 2)), -np.inf)
+    met = (weights @ holds.T)[:, None]
+    outer = np.array([met, weights.sum(1)[:, None, None] - met]) - inner
+    crossed = np.tile(_interaction_strength(np.array([inner, outer])), 2)
+    splits = np.tile(inner[:, -1].min(0) >= 1, 2)
+    return np.where(splits, np.maximum(strength, crossed), -np.inf)
+
+
+def _interaction_strength(cells: Array) -> Array:
+    """Of two-by-two tables, whose third axis has the sums of the scores and then the sizes."""
+    sizes = np.maximum(cells[:, :, -1], 1)
+    means = cells[:, :, :-1] / sizes[:, :, None]
+    contrast = means[0, 0] - means[0, 1] - means[1, 0] + means[1, 1]
+    squares = np.sum(contrast**2, axis=0) / np.sum(1 / sizes, axis=(0, 1))
+    return squares * (sizes.min((0, 1)) >= FEWEST_ROWS)
 
 
 def _strength(sums: Array, sizes: Array, count: int) -> Array:

@@ -26,13 +26,15 @@ from causalfx.core.model.terms import (
     TreatmentBasis,
     product,
 )
+from causalfx.core.selection.screening import NEARLY, strongest, z_statistics
 from causalfx.core.selection.working import Gain, WorkingFit
 from causalfx.data.rows import Array, Sample
 
-QUIETER = 0.8  # the share to which the noise must fall for a failed offer to be tried again
 POOL = 80  # covariates that are searched for products and rules
-KEPT = 0.7  # the share of its cost that a term must go on earning, so that none comes and goes
-DEAR = 4.0  # the cost from which that is checked
+LEADING = 10  # those of them that get the costliest searches
+FEW = 4  # covariates in a term, for its size to say that each of them matters
+QUIETER = 0.8  # the share to which the noise must fall for a failed offer to be tried again
+LONG_SEARCH = 4.0  # the cost from which a term is checked again as others come in
 CLEAR = 10  # the squared z statistic from which a term is taken to be there
 SPLINE_RANK = 12
 
@@ -70,7 +72,7 @@ class Stage(IntEnum):
     ADDITIVE = 1
     MODIFYING = 2
     JOINT = 3
-    FAINT = 4
+    DIFFUSE = 4
     GENERAL = 5
 
 
@@ -86,21 +88,6 @@ def proposer(stage: Stage) -> Callable[[Proposer], Proposer]:
         return propose
 
     return register
-
-
-def z_statistics(columns: Array, scores: Array) -> Array:
-    """Of each column against each score, self-normalised, so heavy tails cannot inflate them."""
-    return columns @ scores.T / np.sqrt(columns**2 @ (scores**2).T + 1e-300)
-
-
-def standardised(scores: Array) -> Array:
-    return scores / (scores.std(1, keepdims=True) + 1e-300)
-
-
-def strongest(strength: Array, most: int, least: float = -np.inf) -> Array:
-    """The places of the largest few values that pass `least`."""
-    order = np.argsort(-strength.round(6), kind="stable")[:most]
-    return order[strength[order] > least]
 
 
 class Search:
@@ -179,8 +166,8 @@ class Search:
         for fit in self.fits:
             for term, signal in zip(fit.terms, fit.signal):
                 used = list(self.remember(("variables", term), term.covariates.variables))
-                if len(used) <= 4:
-                    relevance[used] += min(signal, 1) * len(self.share) + 10
+                if len(used) <= FEW:
+                    relevance[used] += min(signal, 1) * len(self.share) + CLEAR
         return strongest(relevance, len(relevance))
 
     def prediction(
@@ -226,7 +213,7 @@ class Search:
             fit.append(term, columns, FIRST_SIGNAL)
 
     def impose(self, terms: list[Term], *, on_evidence: bool) -> None:
-        """Add terms to the outcome's fit. If `on_evidence`, those without it only widen intervals."""
+        """Add terms to the outcome's fit. If `on_evidence`, any without it only widen intervals."""
         for term in terms:
             columns = self.columns(term)
             gain = self.outcome.gain(columns)
@@ -283,18 +270,18 @@ class Search:
         if np.any(noise < QUIETER * self._noise):
             self._noise, self._resting = noise, set()
 
-    def paid(self) -> dict[Term, float]:
+    def margins(self) -> dict[Term, float]:
         """For each term that took a long search to find, its evidence over that cost."""
         return {
             term: sum(fit.worth(term) for fit in self.fits if term in fit.terms) / cost
             for term, cost in self._costs.items()
-            if cost > DEAR and term.prior != UNPENALISED
+            if cost > LONG_SEARCH and term.prior != UNPENALISED
         }
 
     def prune(self) -> None:
         """Drop each term that later ones have left unable to pay for the search that found it."""
-        while (paid := self.paid()) and min(paid.values()) < KEPT:
-            worst = min(paid, key=paid.__getitem__)
+        while (margins := self.margins()) and min(margins.values()) < NEARLY:
+            worst = min(margins, key=margins.__getitem__)
             del self._costs[worst]
             for fit in (fit for fit in self.fits if worst in fit.terms):
                 fit.remove(worst)

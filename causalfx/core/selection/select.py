@@ -14,8 +14,8 @@ from causalfx.data.rows import Sample
 
 MOST_SWEEPS = 24
 MOST_COLUMNS = 1000  # that the selection may add
-NARROW = 2  # the multiple of its cost below which a term was only just found
-GENEROSITY = 300  # of a rough term that both the outcome and the treatment have
+BORDERLINE = 2  # the multiple of its cost below which a term was only just found
+CONFOUNDER_UNDERSMOOTHING = 300  # of a rough term that both the outcome and the treatment have
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Selection:
     outcome: Start
     treatment: tuple[Start, ...]
     shared: tuple[float, ...]  # the signal that each of the outcome's terms has in both
-    faint: frozenset[Term]  # found so narrowly that others like them are likely to have been missed
+    borderline: frozenset[Term]  # found so narrowly that others like them may have been missed
 
     def for_adjustment(self) -> Start:
         """The outcome's start, where the aim is to remove confounding rather than to predict.
@@ -36,10 +36,11 @@ class Selection:
         """
         start, terms = self.outcome, list(self.outcome.design.terms)
         floor = [
-            GENEROSITY * size * (term.prior == ROUGH) for term, size in zip(terms, self.shared)
+            CONFOUNDER_UNDERSMOOTHING * size * (term.prior == ROUGH)
+            for term, size in zip(terms, self.shared)
         ]
         for number, (term, size) in enumerate(list(zip(terms, floor))):
-            if size and term in self.faint:
+            if size and term in self.borderline:
                 terms[number] = replace(term, finest=True)
             if size and (finer := term.covariates.finer(self.table)):
                 terms.append(Term(finer, prior=ROUGH, finest=True))
@@ -73,7 +74,7 @@ def select(
         outcome=_start(search, search.outcome, treatment),
         treatment=tuple(_start(search, fit, TreatmentBasis()) for fit in search.fits[1:]),
         shared=tuple(map(search.shared_signal, search.terms)),
-        faint=frozenset(term for term, paid in search.paid().items() if paid < NARROW),
+        borderline=frozenset(term for term, over in search.margins().items() if over < BORDERLINE),
     )
 
 
@@ -83,7 +84,7 @@ def _grow(search: Search, proposers: dict[Proposer, Stage], stage: int, last: St
         if search.admit([propose for propose, own in proposers.items() if own <= stage]):
             search.refit()
             search.prune()
-            stage = min(stage, Stage.FAINT)
+            stage = min(stage, Stage.DIFFUSE)
         else:
             stage += 1
         if stage > last or len(search.outcome.matrix) > limit:

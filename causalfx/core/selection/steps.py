@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 
 from causalfx.core.model.terms import ROUGH, Term
-from causalfx.core.selection.rules import Condition, Rule
-from causalfx.core.selection.search import Offer, Search, Stage, proposer, standardised
+from causalfx.core.selection.rules import FEWEST_ROWS, Condition, Rule, cost_of_condition
+from causalfx.core.selection.screening import NEARLY, evidence_of, standardised
+from causalfx.core.selection.search import LEADING, Offer, Search, Stage, proposer
 from causalfx.data.rows import Array
 
-COVARIATES = 10
 WINDOWS = 12  # that the rows would fill, on either side of a cut
-PLACES = 50  # about how many distinct cuts a covariate has, for the cost of the search
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,12 @@ class Cuts:
 
     @staticmethod
     def of(values: Array) -> "Cuts":
-        order, reach = np.argsort(values), max(len(values) // WINDOWS, 10)
+        order, window = np.argsort(values), max(len(values) // WINDOWS, FEWEST_ROWS)
         ordered = values[order]
         cut = np.flatnonzero(np.diff(ordered) > 1e-6) + 1
         edges = np.r_[0, cut, len(values)]
-        start = edges[np.searchsorted(edges, np.maximum(cut - reach, 0), side="right") - 1]
-        end = edges[np.searchsorted(edges, np.minimum(cut + reach, len(values)))]
+        start = edges[np.searchsorted(edges, np.maximum(cut - window, 0), side="right") - 1]
+        end = edges[np.searchsorted(edges, np.minimum(cut + window, len(values)))]
         return Cuts(order, (ordered[cut - 1] + ordered[cut]) / 2, start, cut, end)
 
     def strength(self, scores: Array) -> Array:
@@ -46,11 +45,10 @@ class Cuts:
 @proposer(Stage.JOINT)
 def steps(search: Search) -> Iterator[Offer]:
     scores = standardised(search.scores())
-    columns = search.leading(COVARIATES).tolist()
-    cost = np.log(PLACES * max(len(columns), 1))
-    for column in columns:
+    cost = cost_of_condition(search)
+    for column in search.leading(LEADING).tolist():
         cuts = search.remember((Cuts, column), partial(Cuts.of, search.covariates[column]))
-        strength = cuts.strength(scores)
-        if len(strength) > 1 and strength.max() > 2 * cost + 2:
-            condition = Condition(column, 1, cuts.thresholds[np.argmax(strength)])
-            yield Offer(Term(Rule(search.standardised, (condition,)), prior=ROUGH), cost + 2)
+        evidence = evidence_of(cuts.strength(scores), len(scores))
+        if len(evidence) > 1 and evidence.max() > NEARLY * cost:
+            condition = Condition(column, 1, cuts.thresholds[np.argmax(evidence)])
+            yield Offer(Term(Rule(search.standardised, (condition,)), prior=ROUGH), cost)

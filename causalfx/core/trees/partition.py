@@ -109,8 +109,10 @@ class Partition:
         if study.learner is None:  # the fit to all the rows counts as much as the folds together
             weights = (*[1] * len(folds), len(folds))
             model = EffectModel(scorer.moment, (*folds, nuisances.predictors), weights)
-        reach = special.ndtri(0.8) - special.ndtri(settings.alpha / 4 / max(len(level_counts), 1))
-        missable = float(2 * reach * estimates.std_error[0] / np.sqrt(search.halves.share))
+        critical = special.ndtri(0.8) - special.ndtri(
+            settings.alpha / 4 / max(len(level_counts), 1)
+        )
+        missable = float(2 * critical * estimates.std_error[0] / np.sqrt(search.halves.share))
         return Partition(
             study=study,
             nuisances=nuisances,
