@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from causalfx import datasets, dose_response, subgroups
 from causalfx.core.inference.undersmoothed import Functionals, undersmooth
 from causalfx.core.model import ridge
-from causalfx.core.model.covariates import Table
+from causalfx.core.model.covariates import Index, Table
 from causalfx.core.model.families import FAMILIES, Family
 from causalfx.core.model.fit import LeaveOneOut, Target
 from causalfx.core.model.splines import Spline
@@ -169,9 +169,24 @@ def test_a_finer_spline_is_mostly_new_beside_the_coarse_one():
     rows = build_design(Request("y ~ u", treated=False), sample(rows=5000), "drop", 0).sample
     search = Search(rows, TreatmentBasis(), [Target(Family())])
     coarse = search.smooth(search.linear(0))
-    known, finer = search.table[coarse].T, search.table[coarse.finer(search.table)].T
+    known, finer = (
+        search.table[coarse].T,
+        search.table[coarse.finer(search.table, np.ones(12))[0]].T,
+    )
     repeated = known @ np.linalg.lstsq(known, finer)[0]
     assert np.sum(repeated**2) < np.sum(finer**2) / 2
+
+
+def test_a_curves_tangent_follows_a_small_turn_of_its_index():
+    rows = build_design(Request("y ~ x + z", treated=False), sample(rows=3000), "drop", 0).sample
+    search = Search(rows, TreatmentBasis(), [Target(Family())])
+    table, inputs = search.table, search.linear(0, 1)
+    index, turned = (Index.fit([(inputs, np.array([1, tilt]))], table) for tilt in (0, 0.1))
+    curve = search.smooth(index)
+    coef = np.linalg.lstsq(table[curve].T, np.cos(2 * table[index][0]))[0]
+    change = coef @ (table[replace(curve, source=turned)] - table[curve])
+    tangent = table[curve.finer(table, coef)[-1]].T
+    assert np.var(change - tangent @ np.linalg.lstsq(tangent, change)[0]) < 0.1 * np.var(change)
 
 
 def test_a_linear_truth_gets_hardly_any_other_terms():

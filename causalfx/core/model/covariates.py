@@ -47,9 +47,9 @@ class Basis:
         """The covariates that it depends on, by their places among the numbers and dummies."""
         raise NotImplementedError
 
-    def finer(self, table: Table) -> "Basis | None":
-        """If it only approximates, a basis that takes up some of what it leaves."""
-        return None
+    def finer(self, table: Table, coef: Array) -> "list[Basis]":
+        """If it only approximates, bases that take up some of what it leaves at this fit."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -162,12 +162,18 @@ class Smooth(Basis):
     def variables(self) -> set[int]:
         return self.source.variables()
 
-    def finer(self, table: Table) -> "Smooth | None":
-        """The next functions in the series, as many again."""
+    def finer(self, table: Table, coef: Array) -> list[Basis]:
+        """The next functions in the series, and for an index the change from moving its weights."""
+        bases: list[Basis] = []
         both = Smooth.fit(self.source, table, 2 * len(self.table))
-        if both is None or len(both.table) <= len(self.table) + 1:
-            return None
-        return replace(both, table=both.table[len(self.table) :])
+        if both and len(both.table) > len(self.table) + 1:
+            bases.append(replace(both, table=both.table[len(self.table) :]))
+        if isinstance(self.source, Index):
+            slope = np.gradient(coef @ self.table)
+            bases.append(
+                Tangent((replace(self, table=slope[None] / slope.std()), *self.source.parts))
+            )
+        return bases
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,6 +220,17 @@ class Index(Combined):
     def evaluate(self, table: Table) -> Array:
         total = sum(weights @ table[part] for part, weights in zip(self.parts, self.weights))
         return np.atleast_2d(total - self.centre)
+
+
+@dataclass(frozen=True, eq=False)
+class Tangent(Combined):
+    """A curve's slope times each column of its index. Fitting it is a Gauss-Newton step."""
+
+    kind = "tangent"
+
+    def evaluate(self, table: Table) -> Array:
+        slope, *inputs = (table[part] for part in self.parts)
+        return slope * np.vstack(inputs)
 
 
 def variables_of(bases: Iterable[Basis]) -> set[int]:

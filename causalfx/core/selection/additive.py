@@ -136,8 +136,8 @@ class Cycle(Combined):
     first: int = 1  # of its harmonics
     last: int = HARMONICS
 
-    def finer(self, table: Table) -> Basis:
-        return replace(self, first=self.last + 1, last=4 * self.last)
+    def finer(self, table: Table, coef: Array) -> list[Basis]:
+        return [replace(self, first=self.last + 1, last=4 * self.last)]
 
     def evaluate(self, table: Table) -> Array:
         orders = np.arange(self.first, self.last + 1)[:, None]

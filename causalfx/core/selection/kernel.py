@@ -47,13 +47,12 @@ class Kernel(Combined):
     def evaluate(self, table: Table) -> Array:
         return self.whiten @ _matern(self.centres, self.metric @ _drawn_in(table[self.parts[0]]))[0]
 
-    def finer(self, table: Table) -> Basis:
+    def finer(self, table: Table, coef: Array) -> list[Basis]:
         """A larger kernel that gives the weaker directions more room."""
         _, sizes, axes = np.linalg.svd(self.metric)
         count = _centres(2 * len(table.rows))
-        return Kernel.fit(
-            self.parts[0], table[self.parts[0]], np.sqrt(sizes[:, None]) * axes, count
-        )
+        source, metric = self.parts[0], np.sqrt(sizes[:, None]) * axes
+        return [Kernel.fit(source, table[source], metric, count)]
 
 
 def _centres(rows: int, most: int = MOST_CENTRES) -> int:

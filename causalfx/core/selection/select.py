@@ -32,19 +32,21 @@ class Selection:
         """The outcome's start, where the aim is to remove confounding rather than to predict.
 
         What a penalty leaves of a confounder is bias. So a rough term that confounds is all but
-        unpenalised, and is followed by a finer one if its basis has any.
+        unpenalised, and is followed by finer ones if its basis has any.
         """
         start, terms = self.outcome, list(self.outcome.design.terms)
         floor = [
             CONFOUNDER_UNDERSMOOTHING * size * (term.prior == ROUGH)
             for term, size in zip(terms, self.shared)
         ]
-        for number, (term, size) in enumerate(list(zip(terms, floor))):
-            if size and term in self.borderline:
-                terms[number] = replace(term, finest=True)
-            if size and (finer := term.covariates.finer(self.table)):
-                terms.append(Term(finer, prior=ROUGH, finest=True))
-                floor.append(size)
+        room = min(MOST_COLUMNS, len(self.table.rows) // 2) // 2
+        for number in np.flatnonzero(floor):
+            term, coef = terms[number], start.coef[start.design.columns[number]]
+            terms[number] = replace(term, finest=term in self.borderline)
+            for finer in term.covariates.finer(self.table, coef):
+                if len(self.table[finer]) <= room:
+                    terms.append(Term(finer, prior=ROUGH, finest=True))
+                    floor.append(floor[number])
         design = Specification.of(start.design.treatment, terms, self.table)
         signal = np.r_[start.signal, floor[len(start.signal) :]]
         coef = np.pad(start.coef, (0, sum(design.widths) - len(start.coef)))
