@@ -345,7 +345,7 @@ class KimWang(CurveMethod):
             _check_between(name, size, 4, solvers.MOST_RANK + 1)
 
     @classmethod
-    def paper(cls) -> "KimWang":
+    def paper(cls) -> KimWang:
         """The settings behind the paper's figures for its synthetic design.
 
         Examples

@@ -10,10 +10,11 @@ from functools import cache, partial, reduce
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+lazy import dask
 
 from causalfx.data.progress import counted, watch_dask
 
-Step = Callable[[Any], Any]
+type Step = Callable[[Any], Any]
 FAN_IN = 8  # partial sums that one Dask task adds up
 
 
@@ -82,13 +83,13 @@ class Chunks:
     lazy: bool = False
     steps: tuple[Step, ...] = ()
 
-    def map(self, step: Step) -> "Chunks":
+    def map(self, step: Step) -> Chunks:
         """Add a step, to be run in every later pass."""
         return replace(self, steps=(*self.steps, step))
 
-    def zip(self, extras: Sequence[Any]) -> "Chunks":
+    def zip(self, extras: Sequence[Any]) -> Chunks:
         """Pair each untouched part with one of `extras`."""
-        pair = _delayed(_pair) if self.lazy else _pair
+        pair = dask.delayed(_pair) if self.lazy else _pair
         return replace(self, parts=list(map(pair, self.parts, extras)))
 
     def collect(self) -> list[Any]:
@@ -102,15 +103,13 @@ class Chunks:
         tasks = self._tasks()
         while len(tasks) > 1:
             starts = range(0, len(tasks), FAN_IN)
-            tasks = [_delayed(_add_all)(*tasks[i : i + FAN_IN]) for i in starts]
+            tasks = [dask.delayed(_add_all)(*tasks[i : i + FAN_IN]) for i in starts]
         return _compute(tasks)[0]
 
     def _tasks(self) -> list[Any]:
-        import dask
-
         # One node for the steps, so that a model is shipped once and not with every partition.
         job = dask.delayed(partial(_run, self.steps), traverse=False)
-        return [_delayed(_call)(job, part) for part in self.parts]
+        return [dask.delayed(_call)(job, part) for part in self.parts]
 
     def _stream(self) -> Iterator[Any]:
         job = partial(_run, self.steps)
@@ -129,14 +128,6 @@ def _call(job: Step, part: Any) -> Any:
         return job(part)
 
 
-def _delayed(function: Callable) -> Callable:
-    import dask
-
-    return dask.delayed(function)
-
-
 def _compute(tasks: list[Any]) -> list[Any]:
-    import dask
-
     with watch_dask() as watch:
         return list(dask.compute(*watch(dask.persist(*tasks))))

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
+lazy from dask.callbacks import Callback
+lazy from tqdm import tqdm
+
 PATIENCE_SECONDS = 2
 _bar: ContextVar[Any] = ContextVar("bar", default=None)
 
@@ -18,8 +20,6 @@ def reporting(progress: bool | None) -> Iterator[None]:
     if not (watched if progress is None else progress):
         yield
         return
-    from tqdm import tqdm
-
     delay = 0 if progress else PATIENCE_SECONDS
     with tqdm(desc="causalfx", total=0, unit="step", delay=delay, leave=False) as bar:
         token = _bar.set(bar)
@@ -29,7 +29,7 @@ def reporting(progress: bool | None) -> Iterator[None]:
             _bar.reset(token)
 
 
-def counted(items: Iterable[T], count: int) -> Iterator[T]:
+def counted[T](items: Iterable[T], count: int) -> Iterator[T]:
     """Yield `items`, and advance the bar, if there is one."""
     bar = _bar.get()
     if bar is not None:
@@ -47,7 +47,6 @@ def watch_dask() -> Iterator[Callable[[Sequence[Any]], Sequence[Any]]]:
     if bar is None:
         yield lambda tasks: tasks
         return
-    from dask.callbacks import Callback
 
     def start(graph: Any, state: dict) -> None:
         bar.total += len(state["ready"]) + len(state["waiting"])

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from causalfx.data.chunks import Chunks, add
 
-Array: TypeAlias = np.ndarray
+type Array = np.ndarray
 TAIL_ROWS = 100
 BATCH_ROWS = 4096  # the features of this many rows stay in the processor's cache
 
@@ -62,18 +62,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.outcome)
 
-    def __getitem__(self, which: Any) -> "Rows":
+    def __getitem__(self, which: Any) -> Rows:
         return Rows(**{name: array[which] for name, array in vars(self).items()})
 
     @property
     def arm(self) -> Array:
         return self.dose[:, 0].astype(np.intp)
 
-    def batches(self, size: int = BATCH_ROWS) -> Iterator["Rows"]:
+    def batches(self, size: int = BATCH_ROWS) -> Iterator[Rows]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
     @staticmethod
-    def stack(parts: Sequence["Rows"]) -> "Rows":
+    def stack(parts: Sequence[Rows]) -> Rows:
         names = [field.name for field in fields(Rows)]
         return Rows(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
@@ -122,7 +122,7 @@ class Sample:
         """Every row in memory, for the methods that need them so."""
         return self.subsample if self.small else Rows.stack(self.chunks.collect())
 
-    def where(self, keep: Callable[[Rows], Array]) -> "Sample":
+    def where(self, keep: Callable[[Rows], Array]) -> Sample:
         """The rows for which `keep` is true. A large sample's counts are estimated."""
         subsample = self.subsample[keep(self.subsample)]
         if self.small:
@@ -132,14 +132,14 @@ class Sample:
         chunks = self.chunks.map(partial(_filter, keep))
         return replace(self, chunks=chunks, subsample=subsample, count=count, units=round(units))
 
-    def without_covariates(self) -> "Sample":
+    def without_covariates(self) -> Sample:
         old = self.schema
         schema = replace(old, factor_sizes=(), limits=old.limits[:0], outlying=old.outlying[:0])
         chunks = self.chunks.map(_without_covariates)
         subsample = _without_covariates(self.subsample)
         return replace(self, chunks=chunks, subsample=subsample, schema=schema)
 
-    def of(self, rows: Rows) -> "Sample":
+    def of(self, rows: Rows) -> Sample:
         """A sample like this one that holds `rows` alone."""
         units = len(np.unique(rows.unit)) if self.schema.clustered else len(rows)
         return replace(self, chunks=Chunks([rows]), subsample=rows, count=len(rows), units=units)

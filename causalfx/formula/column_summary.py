@@ -26,7 +26,7 @@ class Coded:
     codes: Array
     labels: list[Any]
 
-    def __getitem__(self, rows: Any) -> "Coded":
+    def __getitem__(self, rows: Any) -> Coded:
         return Coded(self.codes[rows], self.labels)
 
     def counts(self) -> Counter:
@@ -91,7 +91,7 @@ class ColumnSummary:
     @staticmethod
     def of(
         reader: Reader, watched: set[Variable], unlimited: Any, table: pd.DataFrame
-    ) -> "ColumnSummary":
+    ) -> ColumnSummary:
         values, kept, dropped = reader.read(table)
         weight = kept.sum() if reader.weights is None else values[reader.weights].sum()
         summary = ColumnSummary(
@@ -125,7 +125,7 @@ class ColumnSummary:
         return summary
 
     @staticmethod
-    def merge(parts: list["ColumnSummary"]) -> "ColumnSummary":
+    def merge(parts: list[ColumnSummary]) -> ColumnSummary:
         rows, kept = sum(part.rows for part in parts), sum(part.kept for part in parts)
         weight = sum(part.weight for part in parts)
         whole = ColumnSummary(rows, kept, Counter(), {}, {}, weight, {}, {}, Counter(), {})

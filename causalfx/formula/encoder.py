@@ -97,7 +97,7 @@ class Encoder:
         values, kept = self.levels.read(part[0])
         return self.encode(values, part[1] + np.arange(kept.sum()))
 
-    def restricted(self, splitters: list[int] | None, with_propensity: bool) -> "Encoder":
+    def restricted(self, splitters: list[int] | None, with_propensity: bool) -> Encoder:
         """An encoder for new data, which needs only the covariates, or only some splitters."""
         bare = Encoder(self.levels, None, (), self.numeric, self.factors, self.splitters)
         if splitters is not None:

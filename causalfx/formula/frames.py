@@ -61,7 +61,7 @@ class Frame:
     table: Any  # pandas or Dask
 
     @staticmethod
-    def of(data: Any, columns: list[str]) -> "Frame":
+    def of(data: Any, columns: list[str]) -> Frame:
         names = column_names(data)
         if twice := [name for name, n in Counter(names).items() if n > 1 and name in columns]:
             raise DataError(f"Two columns are named {listing(twice)}. Rename or drop one of them.")
@@ -145,7 +145,7 @@ def as_codes(series: pd.Series) -> tuple[Array, list[Any]]:
     """Each row's number among the labels, or -1 if it is missing, and the labels."""
     try:
         codes, labels = series.factorize()
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         raise DataError(
             f"{series.name} holds lists or other compound values. Give one value in each cell."
         ) from None

@@ -60,5 +60,5 @@ def inputs_of(name: str, from_numpy: bool) -> int | None:
         return function.nin
     try:
         return list(inspect.signature(function).parameters).index("out")  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
@@ -12,7 +11,7 @@ from formulaic.parser.types import Token
 from causalfx.errors import FormulaError, listing
 from causalfx.formula.factors import Factor, code_factor, column_factor, name_factor
 
-Term: TypeAlias = tuple[Factor, ...]  # a product of factors
+type Term = tuple[Factor, ...]  # a product of factors
 MOST_TERMS = 2000
 MOST_DOSES = 3
 EXAMPLE = '"y ~ treat(dose) + age"'
@@ -165,7 +164,7 @@ def _expand(
         terms = [tuple(by_name[f.expr] for f in t.factors) for t in expanded if t.degree]
     except RecursionError:
         raise _too_many_terms() from None
-    except (FormulaicError, AttributeError, KeyError, TypeError):
+    except FormulaicError, AttributeError, KeyError, TypeError:
         raise FormulaError(
             f"Cannot read the formula {formula!r}. Look for a stray operator, number or bracket. "
             "Arithmetic goes inside I(), and a name with symbols inside backticks. Stata's a#b is "

@@ -35,7 +35,7 @@ class Roles:
     splitters: tuple[Variable, ...]
 
     @staticmethod
-    def of(request: Request, columns: list[str]) -> "Roles":
+    def of(request: Request, columns: list[str]) -> Roles:
         weights = _named("weights", request.weights, columns)
         cluster = _named("cluster", request.cluster, columns, as_levels=True)
         by = _named("by", request.by, columns, as_levels=True)
@@ -79,7 +79,7 @@ class Roles:
         others = (self.weights, self.cluster, self.by, self.propensity)
         return list(dict.fromkeys(_columns(terms) + [v for v in others if isinstance(v, Variable)]))
 
-    def with_arms(self) -> "Roles":
+    def with_arms(self) -> Roles:
         """Read the one treatment as levels. Its expressions, such as I(dose**2), stay numeric."""
         (old,) = self.parsed.treatments
         new = replace(column_factor(old.columns[0], True), treated=True, control=old.control)

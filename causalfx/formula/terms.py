@@ -32,7 +32,7 @@ class Columns:
     width: int = 1
 
     @staticmethod
-    def learn(term: Term, values: Values) -> "Columns":
+    def learn(term: Term, values: Values) -> Columns:
         variables = tuple(dict.fromkeys(v for factor in term for v in factor.variables))
         label = term_label(term)
         if len(term) == 1 and term[0].bare and isinstance(values[variables[0]], np.ndarray):
@@ -65,7 +65,7 @@ class Columns:
         evaluated = self._materialise(values)
         try:
             matrix = np.asarray(evaluated, dtype=np.float64)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise FormulaError(f"{self.label} gives text. Wrap it in C().") from None
         if not np.isfinite(matrix).all():
             raise self._undefined()

@@ -84,7 +84,7 @@ class Treatment:
         """What stands inside treat()."""
         return self.name if self.transform is None else self.transform.names[0]
 
-    def among(self, rows: Array) -> "Treatment":
+    def among(self, rows: Array) -> Treatment:
         """The same treatment in some of the subsample's rows."""
         observed = self.observed[rows]
         low, high = np.clip([observed.min(), observed.max()], self.low, self.high)
@@ -99,7 +99,7 @@ class Treatment:
             return np.array([self._level_number(value) for value in asked], dtype=float)
         try:
             doses = np.array(asked, dtype=float).reshape(len(asked))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise DataError(f"Values of {self.name} must be numbers, as in [1, 2].") from None
         if np.isnan(doses).any():
             raise DataError(f"A value of {self.name} is missing. Leave it out.")

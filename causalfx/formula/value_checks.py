@@ -7,7 +7,7 @@ import numpy as np
 from causalfx.data.rows import Array
 from causalfx.errors import DataError, listing
 
-Range = tuple[float, float]
+type Range = tuple[float, float]
 OUTLYING_GAP = 1.5  # a value this many ranges beyond all the others is an outlier
 MOST_OUTLIERS = 4  # distinct values at each end
 LEAST_GROUP_ROWS = 5  # at a far dose, for it to be a treatment that was really given

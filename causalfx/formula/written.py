@@ -24,7 +24,7 @@ class WrittenTerms:
     covariate_names: list[list[str]]  # of the columns of each term
 
     @staticmethod
-    def of(design: Design) -> "WrittenTerms":
+    def of(design: Design) -> WrittenTerms:
         treatments = design.description.treatments
         names = {treatment.name for treatment in treatments}
         values = design.description.encoder.levels.read(design.frame.table)[0]
@@ -51,7 +51,7 @@ class WrittenTerms:
     def modifier_names(self) -> list[list[str]]:
         return [term.names for term in self.modifier_terms]
 
-    def take(self, position: Array) -> "WrittenTerms":
+    def take(self, position: Array) -> WrittenTerms:
         return replace(self, values={v: column[position] for v, column in self.values.items()})
 
     def observed(self) -> Array:

@@ -76,7 +76,7 @@ def curves(
         )
     if observed is not None:
         counts, edges = np.histogram(observed, 50, (doses.min(), doses.max()))
-        heights = 0.1 * counts / max(counts.max(), 1)
+        heights = 0.1 * counts / counts.max(initial=1)
         bars = ax.fill_between(
             edges, np.r_[heights, 0], step="post", transform=foot, color="0.7", linewidth=0
         )

@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+lazy import matplotlib.pyplot as plt
+
 from causalfx.errors import CausalfxError
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. In greyscale, the dashes
@@ -24,8 +26,6 @@ def axes(ax: Any, height: float = 0.0, width: float = 0.0) -> Any:
         if not hasattr(ax, "plot"):
             raise CausalfxError("ax= takes one matplotlib Axes. To choose a plot, pass kind=.")
         return ax
-    import matplotlib.pyplot as plt
-
     size = plt.rcParams["figure.figsize"]
     _, ax = plt.subplots(figsize=(max(size[0], width), max(size[1], height)), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)

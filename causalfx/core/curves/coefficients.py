@@ -14,9 +14,7 @@ class Coefficients:
     estimates: Estimates
 
     @staticmethod
-    def of(
-        columns: Array, names: list[list[str]], design: Array, coef: Estimates
-    ) -> "Coefficients":
+    def of(columns: Array, names: list[list[str]], design: Array, coef: Estimates) -> Coefficients:
         """`design` spans `columns`, and `names` has a list for each term's columns."""
         size = np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
         coordinates = np.linalg.lstsq(design, columns / size)[0]

@@ -34,7 +34,7 @@ class Leftover:
     variables: tuple[int, ...]  # of the finest terms
 
     @staticmethod
-    def of(design: Specification, shifts: Array, variances: Array) -> "Leftover | None":
+    def of(design: Specification, shifts: Array, variances: Array) -> Leftover | None:
         """For the effect that moved most. None if no rough term confounds."""
         if not (finest := [term.covariates for term in design.terms if term.finest]):
             return None
@@ -72,7 +72,7 @@ class Curve:
     def gap(self) -> Array:
         return self.coef - self.undersmoothed
 
-    def recentred(self, mean: Callable[[Array], Array], label: str) -> "Curve":
+    def recentred(self, mean: Callable[[Array], Array], label: str) -> Curve:
         """Another estimate of the same curve, whose intervals widen by its gap from this one."""
 
         def padded(matrix: Any) -> Any:
@@ -112,7 +112,7 @@ class CurveSet:
     null_roots: list[Array] = field(repr=False)
 
     @staticmethod
-    def of(curves: Sequence[Curve]) -> "CurveSet":
+    def of(curves: Sequence[Curve]) -> CurveSet:
         noise = np.block([[_covariance(a.noise, b.noise) for b in curves] for a in curves])
         edges = np.cumsum([len(curve.coef) for curve in curves])[:-1]
 

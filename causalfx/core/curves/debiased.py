@@ -31,7 +31,7 @@ class FirstStage:
     departures: Array  # of the shape (grid, rows)
 
     @staticmethod
-    def fit(study: Study, nuisances: Nuisances) -> "FirstStage":
+    def fit(study: Study, nuisances: Nuisances) -> FirstStage:
         rows, basis = study.sample.gather(), nuisances.model.design.treatment
         assert isinstance(basis, CurveBasis)
         cross_fit, grid = nuisances.cross_fitted(study), basis.grid()

@@ -129,7 +129,7 @@ def _fit(
     meat = influence.meat(design.T, weight * slope, residual, direct, schema.clusters(rows))
     noise = influence.noise(meat, max(effective_units(rows.weight) - len(coef), 2))
     notes: tuple[str, ...] = ()
-    if schema.arms and (fewest := np.bincount(rows.arm).min()) < FEW_ROWS:
+    if schema.arms and (fewest := int(np.bincount(rows.arm).min())) < FEW_ROWS:
         noise = replace(noise, df=fewest - 1)
         notes = (f"An arm has only {fewest} rows, so its intervals assume normal noise.",)
     own = slice(1, 1 + len(coef))

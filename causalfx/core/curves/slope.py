@@ -23,7 +23,7 @@ class PartialSlope:
     errors: Functionals
 
     @staticmethod
-    def of(sample: Sample, table: Table, outcome: Model) -> "PartialSlope":
+    def of(sample: Sample, table: Table, outcome: Model) -> PartialSlope:
         """g has the outcome model's terms in the covariates."""
         basis = LineBasis.fit(sample)
         kept = [t.treatment is None and t.covariates != CONSTANT for t in outcome.design.terms]

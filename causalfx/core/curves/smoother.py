@@ -81,7 +81,7 @@ class Candidates:
     cornered: Array
 
     @staticmethod
-    def of(basis: CurveBasis, precision: Array, score: Array) -> "Candidates":
+    def of(basis: CurveBasis, precision: Array, score: Array) -> Candidates:
         """`score` is the precision times the pseudo-outcomes, which exists even in gaps."""
         grid, own = basis.grid(), smoothed_columns(basis)
         sizes, axes = np.linalg.eigh(precision)

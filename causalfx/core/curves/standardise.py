@@ -14,7 +14,7 @@ from causalfx.core.model.fit import Model
 from causalfx.core.model.treatment import GridBasis, coefficients
 from causalfx.data.rows import Array, Rows, Sample
 
-Mass = Callable[[Table], Array]
+type Mass = Callable[[Table], Array]
 
 
 def everyone(table: Table) -> Array:
@@ -47,7 +47,7 @@ class Standardiser:
         *,
         mass: Mass = everyone,
         known_departures: Callable[[Rows], Array] | None = None,
-    ) -> "Standardiser":
+    ) -> Standardiser:
         """`known_departures` are each row's from the curve on the grid, where an earlier model has
         taken them out of the outcome. They are part of the error of averaging over rows."""
         basis, family, reported = model.design.treatment, model.family, replace(model, coef=coef)

@@ -26,7 +26,7 @@ from causalfx.data.rows import Array, Rows
 MOST_YARDSTICKS = 40
 MOST_SHARE = 0.99
 
-Shares = dict[str, tuple[float, float]]
+type Shares = dict[str, tuple[float, float]]
 
 
 def bias_factor(treatment_share: Array, outcome_share: Array) -> Array:

@@ -48,39 +48,39 @@ class Estimates:
     loading: Array
     df: float | Array = np.inf
 
-    def __getitem__(self, which: Any) -> "Estimates":
+    def __getitem__(self, which: Any) -> Estimates:
         df = np.broadcast_to(self.df, self.value.shape)[which]
         return Estimates(self.value[which], self.loading[which], df)
 
-    def __sub__(self, other: "Estimates") -> "Estimates":
+    def __sub__(self, other: Estimates) -> Estimates:
         df = np.minimum(self.df, other.df)
         return Estimates(self.value - other.value, self.loading - other.loading, df)
 
     @staticmethod
-    def stack(parts: Sequence["Estimates"]) -> "Estimates":
+    def stack(parts: Sequence[Estimates]) -> Estimates:
         df = np.concatenate([np.broadcast_to(part.df, part.value.shape) for part in parts])
         values = np.concatenate([part.value for part in parts])
         return Estimates(values, np.vstack([part.loading for part in parts]), df)
 
     @staticmethod
-    def side_by_side(parts: Sequence["Estimates"]) -> "Estimates":
+    def side_by_side(parts: Sequence[Estimates]) -> Estimates:
         """For one table of estimates that are not to be compared with each other."""
         apart = Estimates.stack([replace(part, loading=part.std_error[:, None]) for part in parts])
         return replace(apart, loading=np.diag(apart.loading[:, 0]))
 
-    def combine(self, matrix: Array) -> "Estimates":
+    def combine(self, matrix: Array) -> Estimates:
         """One weighted sum of the values for each row of `matrix`."""
         return Estimates(matrix @ self.value, matrix @ self.loading, float(np.min(self.df)))
 
-    def mapped(self, value: Array, derivative: Array) -> "Estimates":
+    def mapped(self, value: Array, derivative: Array) -> Estimates:
         """A function of each value, by the delta method."""
         return replace(self, value=value, loading=self.loading * derivative[:, None])
 
-    def through(self, family: Family) -> "Estimates":
+    def through(self, family: Family) -> Estimates:
         mean = family.mean(self.value)
         return self.mapped(mean, family.variance(mean))
 
-    def with_independent(self, variance: Array) -> "Estimates":
+    def with_independent(self, variance: Array) -> Estimates:
         return replace(self, loading=np.hstack([self.loading, np.diag(np.sqrt(variance))]))
 
     @property

@@ -61,7 +61,7 @@ class MomentSums:
         clusters: Array | None = None,
         extra_variance: Array | float = 0.0,
         events: Array | None = None,
-    ) -> "MomentSums":
+    ) -> MomentSums:
         """Each estimate has its own scores, or its own weights."""
         score, mass = np.broadcast_arrays((score - centre[:, None] * mass) * weight, mass * weight)
         extra = np.broadcast_to(extra_variance * weight**2, mass.shape)
@@ -69,7 +69,7 @@ class MomentSums:
         events = np.zeros((4, len(centre), 0)) if events is None else events
         return MomentSums(centre, totals, Meat.of(np.vstack([score, mass]), clusters), events)
 
-    def __add__(self, other: "MomentSums") -> "MomentSums":
+    def __add__(self, other: MomentSums) -> MomentSums:
         return MomentSums(
             self.centre,
             self.totals + other.totals,

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from causalfx.data.rows import Array, Rows
 
-ClusterCorrection = Callable[[Array], tuple[Array, float]]
+type ClusterCorrection = Callable[[Array], tuple[Array, float]]
 
 
 def sum_by(labels: Array, values: Array) -> tuple[Array, Array]:
@@ -25,10 +25,10 @@ class UnitSums:
     pieces: tuple[tuple[Array, Array], ...]
 
     @staticmethod
-    def of(units: Array, values: Array) -> "UnitSums":
+    def of(units: Array, values: Array) -> UnitSums:
         return UnitSums((sum_by(units, values),))
 
-    def __add__(self, other: "UnitSums") -> "UnitSums":
+    def __add__(self, other: UnitSums) -> UnitSums:
         both = UnitSums(self.pieces + other.pieces)
         sizes = [len(units) for units, _ in both.pieces]
         return UnitSums((both.merged(),)) if sum(sizes) >= 2 * max(sizes) else both
@@ -52,7 +52,7 @@ class Noise:
     df: float
     by_cluster: tuple[Array, Array] | None = None  # the clusters, and their summed influence
 
-    def mapped(self, jacobian: Array) -> "Noise":
+    def mapped(self, jacobian: Array) -> Noise:
         """That of linear functions of the estimates."""
         by_cluster = self.by_cluster and (self.by_cluster[0], self.by_cluster[1] @ jacobian.T)
         return Noise(jacobian @ self.covariance @ jacobian.T, self.df, by_cluster)
@@ -65,12 +65,12 @@ class Meat:
     sums: Array | UnitSums
 
     @staticmethod
-    def of(influence: Array, clusters: Array | None) -> "Meat":
+    def of(influence: Array, clusters: Array | None) -> Meat:
         return Meat(
             influence @ influence.T if clusters is None else UnitSums.of(clusters, influence.T)
         )
 
-    def __add__(self, other: "Meat") -> "Meat":
+    def __add__(self, other: Meat) -> Meat:
         return Meat(self.sums + other.sums)  # type: ignore[operator]
 
     def sandwich(self, bread: Array, df: float, by_cluster: ClusterCorrection) -> Noise:

@@ -62,7 +62,7 @@ class Functionals:
     schema: Schema
 
     @staticmethod
-    def of(model: Model, jacobian: Array, sample: Sample) -> "Functionals":
+    def of(model: Model, jacobian: Array, sample: Sample) -> Functionals:
         root = model.posterior.root
         leverage = root if sample.units <= LEVERAGE_UNITS else root[:0]
         influence = RegressionInfluence(jacobian @ root.T @ root, leverage)

@@ -18,7 +18,7 @@ class Table:
         self.rows = rows
         self._values: dict[Basis, Array] = {}
 
-    def __getitem__(self, basis: "Basis") -> Array:
+    def __getitem__(self, basis: Basis) -> Array:
         if basis not in self._values:
             self._values[basis] = basis.evaluate(self)
         return self._values[basis]
@@ -47,7 +47,7 @@ class Basis:
         """The covariates that it depends on, by their places among the numbers and dummies."""
         raise NotImplementedError
 
-    def finer(self, table: Table, coef: Array) -> "list[Basis]":
+    def finer(self, table: Table, coef: Array) -> list[Basis]:
         """If it only approximates, bases that take up some of what it leaves at this fit."""
         return []
 
@@ -78,7 +78,7 @@ class Standardised(Basis):
     shares: Array  # of the factors' levels
 
     @staticmethod
-    def fit(rows: Rows, schema: Schema) -> "Standardised":
+    def fit(rows: Rows, schema: Schema) -> Standardised:
         winsorised = np.clip(rows.numeric, *schema.limits.T)
         spread, width = winsorised.std(0), schema.limits[:, 1] - schema.limits[:, 0]
         scale = np.where(spread > 1e-9 * width, spread, width + 1.0)
@@ -143,7 +143,7 @@ class Smooth(Basis):
     table: Array  # the functions that are used, at the spline's evenly spaced places
 
     @staticmethod
-    def fit(source: Basis, table: Table, rank: int) -> "Smooth | None":
+    def fit(source: Basis, table: Table, rank: int) -> Smooth | None:
         """None if the column has too few values to bend."""
         values = table[source][0]
         distinct = len(np.unique(values[:: len(values) // 2000 + 1].round(9)))
@@ -211,7 +211,7 @@ class Index(Combined):
         parts: Iterable[tuple[Basis, Array]],
         table: Table,
         predicts: Literal["outcome", "treatment", None] = None,
-    ) -> "Index":
+    ) -> Index:
         bases, weights = zip(*parts)
         values = Index(bases, weights).evaluate(table)
         scale = values.std() or 1.0

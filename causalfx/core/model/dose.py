@@ -22,7 +22,7 @@ class Dose:
     gaps: Gaps
 
     @staticmethod
-    def fit(column: int, values: Array, tails: Array, fences: Array, rank: int) -> "Dose":
+    def fit(column: int, values: Array, tails: Array, fences: Array, rank: int) -> Dose:
         gaps, limits, lowest = Gaps.find(with_tails(values, tails)), tails[[0, -1]], fences[0]
         # Where every value is common, as with whole numbers, the lowest is not a special one.
         usual = np.median(np.unique(values, return_counts=True)[1])

@@ -26,7 +26,7 @@ class Family:
     dispersion: float | None = None  # None if it is estimated
 
     @classmethod
-    def for_outcome(cls, smallest: float, largest: float) -> "Family":
+    def for_outcome(cls, smallest: float, largest: float) -> Family:
         """The family for an outcome with this range, or an error if it cannot describe it."""
         return cls(0.0 if smallest >= 0 else -np.inf)
 
@@ -49,7 +49,7 @@ class Family:
         reach = (self.high - self.low) * 2.0 ** (differences - 1)
         return (-reach, reach) if differences else (self.low, self.high)
 
-    def unlinked(self) -> "Family":
+    def unlinked(self) -> Family:
         """The same bounds, for an estimator that works on the outcome's own scale."""
         return Family(self.low, self.high)
 

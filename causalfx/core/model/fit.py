@@ -48,7 +48,7 @@ class Start:
     floor: Array | float = 0.0  # the least signal of each term
 
     @staticmethod
-    def blank(design: Specification, target: Target) -> "Start":
+    def blank(design: Specification, target: Target) -> Start:
         return Start(
             design, target, np.full(len(design.terms), FIRST_SIGNAL), np.zeros(sum(design.widths))
         )
@@ -95,16 +95,16 @@ class Model:
         count = self.weight_scale * rows.weight.sum()
         return ridge.Sums.of(matrix, *self.working(rows, matrix), count)
 
-    def refit(self, sums: ridge.Sums, steps: int = TUNING_STEPS) -> "Model":
+    def refit(self, sums: ridge.Sums, steps: int = TUNING_STEPS) -> Model:
         blocks, noise = self.design.blocks(), self.family.dispersion
         signal = np.maximum(ridge.tune(sums, blocks, self.signal, noise, steps), self.floor)
         return self.with_ratio(sums, blocks.ratio(sums, signal), signal)
 
-    def with_ratio(self, sums: ridge.Sums, ratio: Array, signal: Array) -> "Model":
+    def with_ratio(self, sums: ridge.Sums, ratio: Array, signal: Array) -> Model:
         posterior = ridge.Posterior.of(sums, ratio, self.family.dispersion)
         return replace(self, signal=signal, coef=posterior.coef, sums=sums, posterior=posterior)
 
-    def with_signal(self, signal: Array) -> "Model":
+    def with_signal(self, signal: Array) -> Model:
         return self.with_ratio(self.sums, self.design.blocks().ratio(self.sums, signal), signal)
 
     def held_out_residuals(self, table: Table) -> Array:

@@ -22,7 +22,7 @@ class Gaps:
     sizes: Array  # the rows that were seen in each segment
 
     @staticmethod
-    def find(doses: Array) -> "Gaps":
+    def find(doses: Array) -> Gaps:
         distinct = np.unique(doses)
         spacing = np.diff(distinct)
         widest = np.argsort(-spacing)[: min(MOST_GAPS, len(spacing) - 2)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.special import log_softmax
+lazy from scipy.optimize import minimize
 
 from causalfx.core.model.families import Family
 from causalfx.core.model.ridge import whitener
@@ -55,8 +56,6 @@ def glm(target: Array, design: Array, weight: Array, family: Family) -> Array:
 
 def multinomial_logit(arm: Array, design: Array, weight: Array, penalty: float = 0.0) -> Array:
     """The log probability of each arm, with a row for each row. `design` should be whitened."""
-    from scipy.optimize import minimize
-
     observed, share = np.eye(arm.max() + 1)[arm], weight / weight.sum()
 
     def log_probabilities(coef: Array) -> Array:

@@ -34,11 +34,11 @@ class Sums:
     count: float
 
     @staticmethod
-    def of(design: Array, target: Array, weight: Array, count: float) -> "Sums":
+    def of(design: Array, target: Array, weight: Array, count: float) -> Sums:
         weighted = weight * target
         return Sums(gram(design, weight), design @ weighted, target @ weighted, count)
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
 
 
@@ -85,7 +85,7 @@ class Likelihood:
     score: Array  # in units of the noise
 
     @staticmethod
-    def of(information: Array, score: Array) -> "Likelihood":
+    def of(information: Array, score: Array) -> Likelihood:
         values, vectors = np.linalg.eigh(information)
         return Likelihood(np.maximum(values, 0), score @ vectors)
 
@@ -110,7 +110,7 @@ class Posterior:
     noise: float
 
     @staticmethod
-    def of(sums: Sums, ratio: Array, noise: float | None = None) -> "Posterior":
+    def of(sums: Sums, ratio: Array, noise: float | None = None) -> Posterior:
         factor, scale = _factor(sums.gram, ratio)
         root = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0] * scale
         coef = root.T @ (root @ sums.cross)

@@ -31,7 +31,7 @@ class Warp:
         return self.origin + self.width * (np.sinh(warped) if self.bent else warped)
 
     @staticmethod
-    def fit(values: Array) -> "Warp":
+    def fit(values: Array) -> Warp:
         """The warp under which `values` look most nearly normal."""
         points = np.sort(values)[((np.arange(128) + 0.5) / 128 * len(values)).astype(int)]
         straight = Warp(float(values.mean()), float(values.std()) or 1.0, bent=False)
@@ -77,7 +77,7 @@ class Spline:
     table: Array  # the basis at evenly spaced places, to look up while fitting
 
     @staticmethod
-    def fit(values: Array, limits: Array, rank: int) -> "Spline":
+    def fit(values: Array, limits: Array, rank: int) -> Spline:
         values = np.clip(values, *limits)
         warp = Warp.fit(values)
         low, high = warp(limits)

@@ -114,7 +114,7 @@ class Specification:
     columns: tuple[slice, ...]  # of each term in the design matrix
 
     @staticmethod
-    def of(treatment: TreatmentBasis, terms: list[Term], table: Table) -> "Specification":
+    def of(treatment: TreatmentBasis, terms: list[Term], table: Table) -> Specification:
         share = table.rows.weight / table.rows.weight.sum()
         centres = {term.covariates: table[term.covariates] @ share for term in terms}
         centres[CONSTANT] = np.zeros(1)

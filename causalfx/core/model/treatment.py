@@ -56,7 +56,7 @@ class ArmBasis(GridBasis):
     values: Array  # of each function in each arm
 
     @staticmethod
-    def fit(sample: Sample) -> "ArmBasis":
+    def fit(sample: Sample) -> ArmBasis:
         rows, arms = sample.subsample, sample.schema.arms
         contrasts = np.sqrt(2) * linalg.helmert(arms)
         centre = contrasts @ np.bincount(rows.arm, rows.weight, arms) / rows.weight.sum()
@@ -89,7 +89,7 @@ class LineBasis(TreatmentBasis):
     outlying: Array  # whether any row lies below each lower fence, and above each upper one
 
     @staticmethod
-    def fit(sample: Sample) -> "LineBasis":
+    def fit(sample: Sample) -> LineBasis:
         fences, (low, *_, high) = sample.schema.dose_fences.T, sample.schema.dose_tails
         doses = np.clip(sample.subsample.dose, *fences)
         return LineBasis(
@@ -125,7 +125,7 @@ class CurveBasis(GridBasis):
     doses: tuple[Dose, ...]
 
     @staticmethod
-    def fit(sample: Sample) -> "CurveBasis":
+    def fit(sample: Sample) -> CurveBasis:
         schema, count = sample.schema, sample.subsample.dose.shape[1]
         # Bias outgrows noise unless the basis grows with the rows.
         rank = int(np.clip(RANK * (sample.count / 1000) ** 0.15, 10, 44) / count**0.7)

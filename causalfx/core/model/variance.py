@@ -21,7 +21,7 @@ class VarianceFunction:
     @staticmethod
     def fit(
         design: Array, columns: Array, blocks: ridge.Blocks, residual: Array, weight: Array
-    ) -> "VarianceFunction | None":
+    ) -> VarianceFunction | None:
         """None if the noise is even. Absolute residuals resist heavy tails better than squares."""
         design, size = design[columns], np.abs(residual) / (np.abs(residual).mean() + 1e-300)
         gram, predictor = ridge.gram(design, weight), np.zeros(len(size))

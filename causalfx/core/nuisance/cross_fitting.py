@@ -42,7 +42,7 @@ class CrossFit:
     seed: int
 
     @staticmethod
-    def fit(study: Study, basis: TreatmentBasis) -> "CrossFit":
+    def fit(study: Study, basis: TreatmentBasis) -> CrossFit:
         sample, fits = study.sample, []
         count = FOLDS if sample.small else FOLDS_OF_LARGE_DATA
         count = count if study.learner is None else FOLDS_FOR_A_LEARNER

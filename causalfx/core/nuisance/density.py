@@ -43,7 +43,7 @@ class DoseDensity:
     shape: Array  # the density of the standardised residual, on GRID
 
     @staticmethod
-    def fit(sample: Sample, table: Table, start: Start, dose: Dose) -> "DoseDensity":
+    def fit(sample: Sample, table: Table, start: Start, dose: Dose) -> DoseDensity:
         """On the subsample, from the `start` of a model of the warped dose."""
         rows, atom = sample.subsample, None
         if dose.atom is not None:

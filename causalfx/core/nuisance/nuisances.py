@@ -22,7 +22,7 @@ class Nuisances:
     cross_fit: CrossFit | None = None  # of the user's own models, which the checks then describe
 
     @staticmethod
-    def fit(study: Study, basis: TreatmentBasis, *, flexible: bool = True) -> "Nuisances":
+    def fit(study: Study, basis: TreatmentBasis, *, flexible: bool = True) -> Nuisances:
         """Unless `flexible`, no terms are selected, which will do to check a textbook method."""
         sample, selection = study.sample, select_terms(study, basis, flexible=flexible)
         densities = []

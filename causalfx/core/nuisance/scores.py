@@ -30,7 +30,7 @@ class Scores(NamedTuple):
     residual: Array
     precision: Array  # up to a constant, of the score of an effect
 
-    def effect(self) -> "Scores":
+    def effect(self) -> Scores:
         """From two arms to their difference."""
         if len(self.score) == 1:
             return self
@@ -40,11 +40,11 @@ class Scores(NamedTuple):
             extra_variance=self.extra_variance.sum(0, keepdims=True),
         )
 
-    def among(self, rows: Array) -> "Scores":
+    def among(self, rows: Array) -> Scores:
         return Scores(*(values[..., rows] for values in self))
 
     @staticmethod
-    def join(parts: list["Scores"]) -> "Scores":
+    def join(parts: list[Scores]) -> Scores:
         return Scores(*map(np.hstack, zip(*parts)))
 
 
@@ -150,7 +150,7 @@ class Scorer:
     event_size: float  # 0 unless the outcome is made of events
 
     @staticmethod
-    def of(study: Study, basis: TreatmentBasis, cross_fit: CrossFit) -> "Scorer":
+    def of(study: Study, basis: TreatmentBasis, cross_fit: CrossFit) -> Scorer:
         size = 0.0 if study.family.linear else event_size(study.sample.subsample.outcome)
         return Scorer(moment_for(study, basis), cross_fit, size)
 

@@ -16,7 +16,7 @@ class Study:
     population: str = "all"  # whom to average over
     written: Any = None  # the formula's terms in the treatment, for the methods that fit them
 
-    def on_subsample(self) -> "Study":
+    def on_subsample(self) -> Study:
         """What a result keeps."""
         return replace(self, sample=self.sample.of(self.sample.subsample), written=None)
 

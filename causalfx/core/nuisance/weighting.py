@@ -19,7 +19,7 @@ class Weighting:
     least: Array  # of each arm's propensity
 
     @staticmethod
-    def of(study: Study) -> "Weighting":
+    def of(study: Study) -> Weighting:
         rows = study.sample.subsample
         shares = np.bincount(rows.arm, rows.weight, study.sample.schema.arms) / rows.weight.sum()
         return Weighting(

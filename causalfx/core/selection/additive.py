@@ -50,7 +50,7 @@ class Ranks:
     bins: list[Array]
 
     @staticmethod
-    def of(search: Search) -> "Ranks":
+    def of(search: Search) -> Ranks:
         ranks = Ranks([], [], [])
         for column, values in enumerate(search.covariates[: len(search.standardised.centre)]):
             distinct, rank = np.unique(values, return_inverse=True)

@@ -35,7 +35,7 @@ class Kernel(Combined):
     whiten: Array
 
     @staticmethod
-    def fit(source: Basis, values: Array, metric: Array, count: int) -> "Kernel":
+    def fit(source: Basis, values: Array, metric: Array, count: int) -> Kernel:
         values = _drawn_in(values)
         metric = WIDTH * metric / np.sqrt((metric @ values).var(1).sum() + 1e-300)
         points = metric @ values

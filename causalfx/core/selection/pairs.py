@@ -23,7 +23,7 @@ class Product(Combined):
     medians: tuple[Array, ...]
 
     @staticmethod
-    def fit(parts: tuple[Basis, ...], table: Table) -> "Product":
+    def fit(parts: tuple[Basis, ...], table: Table) -> Product:
         medians = (np.median(table[part], axis=1, keepdims=True) for part in parts)
         return Product(parts, tuple(medians))
 

@@ -34,7 +34,7 @@ class Space:
     inputs: Array
 
     @staticmethod
-    def of(search: Search, *others: Basis) -> "Space | None":
+    def of(search: Search, *others: Basis) -> Space | None:
         columns = np.sort(search.leading(min(POOL // 2, len(search.share) // SPLINE_RANK)))
         if len(columns) < 2:
             return None
@@ -74,7 +74,7 @@ def pursue(
         if evidence < best.evidence:  # the last step was too long
             weights = (weights + best.weights) / 2
             continue
-        best = Direction(weights, evidence, information)
+        best = Direction(weights, float(evidence), information)
         step = ridge.solve(information, score, np.ones(len(score)))
         hoped = step @ score / 2
         if evidence + hoped < NEARLY * cost or hoped < 1:

@@ -26,14 +26,14 @@ class Condition:
     sign: int
     threshold: float
 
-    def opposite(self) -> "Condition":
+    def opposite(self) -> Condition:
         return replace(self, sign=-self.sign)
 
     def holds(self, covariates: Array) -> Array:
         return self.sign * covariates[self.column] > self.sign * self.threshold
 
 
-Conditions = tuple[Condition, ...]
+type Conditions = tuple[Condition, ...]
 
 
 def _inside(conditions: Conditions, covariates: Array) -> Array:

@@ -76,7 +76,7 @@ class Stage(IntEnum):
     GENERAL = 5
 
 
-Proposer = Callable[["Search"], Iterable[Offer]]
+type Proposer = Callable[[Search], Iterable[Offer]]
 PROPOSERS: dict[Proposer, Stage] = {}
 
 

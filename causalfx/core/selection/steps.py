@@ -26,7 +26,7 @@ class Cuts:
     end: Array
 
     @staticmethod
-    def of(values: Array) -> "Cuts":
+    def of(values: Array) -> Cuts:
         order, window = np.argsort(values), max(len(values) // WINDOWS, FEWEST_ROWS)
         ordered = values[order]
         cut = np.flatnonzero(np.diff(ordered) > 1e-6) + 1

@@ -99,7 +99,7 @@ class WorkingFit:
     def coef(self, term: Term) -> Array:
         return self.posterior.coef[self.blocks.index == self.terms.index(term)]
 
-    def without(self, terms: Sequence[Term]) -> "WorkingFit":
+    def without(self, terms: Sequence[Term]) -> WorkingFit:
         """A copy to read from, with these terms switched off and the others refitted."""
         if not terms:
             return self

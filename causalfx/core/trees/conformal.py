@@ -33,7 +33,7 @@ class Calibration:
     weight: Array
 
     @staticmethod
-    def of(model: EffectModel, tree: Tree, held: Rows) -> "Calibration":
+    def of(model: EffectModel, tree: Tree, held: Rows) -> Calibration:
         arm = held.arm if model.arms > 1 else np.zeros(len(held), int)
         weight = model.arm_weights(held)[arm, np.arange(len(held))] * held.weight
         # A new row counts as one of the population's, whose sampling weight is size-biased.

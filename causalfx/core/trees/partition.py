@@ -88,7 +88,7 @@ class Partition:
     missable: float  # the least difference between two halves that is found four times in five
 
     @staticmethod
-    def fit(study: Study, settings: Any, level_counts: tuple[int, ...]) -> "Partition":
+    def fit(study: Study, settings: Any, level_counts: tuple[int, ...]) -> Partition:
         sample = study.sample
         search = Search.run(study, settings, level_counts)
         tree, basis = search.tree, effect_basis(sample)

@@ -24,7 +24,7 @@ class Evidence:
     weight: Array
     clusters: Array | None
 
-    def __getitem__(self, rows: Array) -> "Evidence":
+    def __getitem__(self, rows: Array) -> Evidence:
         clusters = None if self.clusters is None else self.clusters[rows]
         return Evidence(
             self.bins[:, rows], self.score[rows], self.mass[rows], self.weight[rows], clusters

@@ -33,7 +33,7 @@ class Halves:
     share: float
 
     @staticmethod
-    def of(sample: Sample) -> "Halves":
+    def of(sample: Sample) -> Halves:
         width = sample.subsample.numeric.shape[1] + sample.subsample.codes.shape[1] + 1
         most = min(MOST_SEARCHED_ROWS, max(MOST_SEARCHED_CELLS // width, 20_000))
         # Whole clusters are drawn, and a search needs enough of them.
@@ -58,7 +58,7 @@ class Search:
     tree: Tree
 
     @staticmethod
-    def run(study: Study, settings: Any, level_counts: tuple[int, ...]) -> "Search":
+    def run(study: Study, settings: Any, level_counts: tuple[int, ...]) -> Search:
         sample, arms = study.sample, study.sample.schema.arms
         halves = Halves.of(sample)
         rows = (sample if halves.share == 1 else sample.where(halves.searched)).gather()
@@ -116,7 +116,7 @@ class Search:
 
 def _can_fit(half: Rows, arms: int) -> bool:
     fewest = np.bincount(half.arm, minlength=arms).min() if arms else LEAST_ARM_ROWS
-    return len(half) >= LEAST_ROWS and fewest >= LEAST_ARM_ROWS and np.ptp(half.outcome) > 0
+    return bool(len(half) >= LEAST_ROWS and fewest >= LEAST_ARM_ROWS and np.ptp(half.outcome) > 0)
 
 
 def _in_memory(sample: Sample, rows: Rows) -> Sample:

@@ -44,7 +44,7 @@ class Binning:
     level_bins: tuple[Any, ...]  # each level's bin, or None
 
     @staticmethod
-    def fit(splitters: Array, level_counts: tuple[int, ...]) -> "Binning":
+    def fit(splitters: Array, level_counts: tuple[int, ...]) -> Binning:
         gaps: list[Array | None] = []
         level_bins: list[Array | None] = []
         for values, levels in zip(splitters.T, level_counts):
@@ -115,15 +115,15 @@ class Histogram:
         return np.take_along_axis(np.argsort(self.order, axis=1), self.bins, axis=1)
 
 
-Path = tuple[tuple[Cut, bool], ...]  # each cut above a node, and whether the node is on its left
+type Path = tuple[tuple[Cut, bool], ...]  # each cut above a node, and whether it lies left of it
 
 
 @dataclass(frozen=True)
 class Tree:
     cut: Cut | None = None
-    children: tuple["Tree", ...] = ()
+    children: tuple[Tree, ...] = ()
 
-    def nodes(self, path: Path = ()) -> Iterator[tuple[Path, "Tree"]]:
+    def nodes(self, path: Path = ()) -> Iterator[tuple[Path, Tree]]:
         """Every node, parents first and then from left to right."""
         yield path, self
         for child, left in zip(self.children, (True, False)):
@@ -141,7 +141,7 @@ class Tree:
         goes_left = self.cut.goes_left(rows.splitters)
         return np.where(goes_left, left.assign(rows), len(left.leaves()) + right.assign(rows))
 
-    def tested_part(self) -> "Tree":
+    def tested_part(self) -> Tree:
         if self.cut is None or not self.cut.tested:
             return Tree()
         return Tree(self.cut, tuple(child.tested_part() for child in self.children))

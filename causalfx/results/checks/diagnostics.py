@@ -75,9 +75,7 @@ class Diagnostics(Reported):
     _propensities: dict[str, Array]
 
     @staticmethod
-    def of_curves(
-        about: Description, fits: Sequence[Fitted], method: Any, at: Any
-    ) -> "Diagnostics":
+    def of_curves(about: Description, fits: Sequence[Fitted], method: Any, at: Any) -> Diagnostics:
         parts = []
         for fit in fits:
             doses = (
@@ -117,7 +115,7 @@ class Diagnostics(Reported):
         return Diagnostics(tables[0], tables[1], tables[2], tables[3], about, propensities)
 
     @staticmethod
-    def of_partition(about: Description, partition: Partition) -> "Diagnostics":
+    def of_partition(about: Description, partition: Partition) -> Diagnostics:
         study, nuisances = partition.study.on_subsample(), partition.nuisances
         rows = study.sample.subsample
         doses = Doses.of(about.treatments, rows, nuisances)

@@ -56,7 +56,7 @@ class Sensitivity(Reported):
         scale: Array,
         level: float,
         first: Estimand,
-    ) -> "Sensitivity":
+    ) -> Sensitivity:
         value, error = estimates.value, estimates.std_error
         margin = np.abs(value) - estimates.critical(level) * error
         table = {

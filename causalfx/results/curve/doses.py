@@ -54,7 +54,7 @@ class Doses:
     domain: tuple[float, float] = (-np.inf, np.inf)  # likewise, where the method gives a curve
 
     @staticmethod
-    def of(treatments: tuple[Treatment, ...], rows: Rows, nuisances: Nuisances) -> "Doses":
+    def of(treatments: tuple[Treatment, ...], rows: Rows, nuisances: Nuisances) -> Doses:
         first, doses = treatments[0], [density.dose for density in nuisances.densities]
         jumps = bool(doses) and doses[0].atom == first.to_core(np.array([first.low]))[0]
         return Doses(

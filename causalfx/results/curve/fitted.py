@@ -32,7 +32,7 @@ class Fitted:
         studies: list[Study],
         nuisances: list[Nuisances],
         curves: list[Curve],
-    ) -> list["Fitted"]:
+    ) -> list[Fitted]:
         """`levels` numbers the level of `by` of each row of the subsample."""
         together, by, fits = CurveSet.of(curves), about.encoder.by, []
         for number, (study, own, curve) in enumerate(zip(studies, nuisances, curves)):

@@ -18,7 +18,7 @@ from causalfx.formula.frames import is_dask
 from causalfx.formula.source import Source
 from causalfx.results.common import warn
 
-Measure = Callable[[Rows], dict[str, Array]]
+type Measure = Callable[[Rows], dict[str, Array]]
 
 
 def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure: Measure) -> Any:

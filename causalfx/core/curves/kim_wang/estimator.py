@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+lazy from scipy.interpolate import CubicSpline
 
 from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.debiased import unlinked_plug_in
@@ -36,7 +37,7 @@ class _FirstStage:
     seed: int
 
     @staticmethod
-    def of(study: Study, settings: Any, rows: Rows) -> "_FirstStage":
+    def of(study: Study, settings: Any, rows: Rows) -> _FirstStage:
         schema = study.sample.schema
         covariates, dose = as_written(rows, schema), rows.dose
         origin, unit = 0.0, 1.0
@@ -80,8 +81,6 @@ class _FirstStage:
         scaled = (doses - self.origin) / self.unit
         if self.settings.form == "product":
             return fit.averaged(points[:, :-1], weight / weight.sum(), scaled)
-        from scipy.interpolate import CubicSpline
-
         count = int(np.clip(8 * np.ptp(scaled) / self.kernel.length, JOINT_GRID, 200))
         grid = np.linspace(scaled.min(), scaled.max(), count)
         return CubicSpline(grid, fit.averaged(points[:, :-1], weight / weight.sum(), grid))(scaled)
@@ -97,7 +96,7 @@ class _Smoother:
     vectors: Array
 
     @staticmethod
-    def of(kernel: Kernel, sampled: Array) -> "_Smoother":
+    def of(kernel: Kernel, sampled: Array) -> _Smoother:
         values, vectors = np.linalg.eigh(kernel(sampled[:, None], sampled[:, None]))
         return _Smoother(kernel, sampled, np.maximum(values, 0), vectors)
 

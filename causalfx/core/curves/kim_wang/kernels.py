@@ -11,7 +11,7 @@ from causalfx.errors import CausalfxError
 
 # Each named kernel's smoothness, as a Matern kernel's.
 SMOOTHNESS = {"gaussian": np.inf, "laplace": 0.5, "matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
-KernelChoice = str | Callable[[Array, Array], Array]
+type KernelChoice = str | Callable[[Array, Array], Array]
 
 
 def median_distance(points: Array) -> float:
