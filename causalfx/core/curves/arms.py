@@ -10,7 +10,6 @@ from causalfx.core.curves.standardise import Standardiser, everyone
 from causalfx.core.inference.moments import (
     MomentSums,
     continuity_correction,
-    event_size,
     event_sums,
 )
 from causalfx.core.inference.sandwich import Noise
@@ -77,10 +76,8 @@ def by_regression(study: Study, nuisances: Nuisances) -> Curve:
     # Arms are compared on the outcome's own scale, which holds even if one has no events.
     means = model.family.mean(standardiser.on_grid @ linked.coef)
     jacobian = model.family.variance(means)[:, None] * standardiser.on_grid
-    size = 0.0 if model.family.linear else event_size(sample.subsample.outcome)
-    unseen = np.diag(
-        continuity_correction(events, size) / events[0] ** 2 + _unmatched(study, nuisances)
-    )
+    missed_events = continuity_correction(events, study.event_size) / events[0] ** 2
+    unseen = np.diag(missed_events + _unmatched(study, nuisances))
     bias = jacobian @ linked.bias @ jacobian.T + unseen
     noise = _with_arm_df(linked.noise.mapped(jacobian), sample)
     contrasts = np.eye(arms)[1:] - np.eye(arms)[0]

@@ -12,11 +12,6 @@ UNSEEN_EVENTS = 3
 MANY_EVENTS = 10  # from which a sample's own variance can be trusted
 
 
-def event_size(outcome: Array) -> float:
-    """The outcome of the row that a random unit of the total comes from. It is 1 for a risk."""
-    return float(outcome @ outcome / outcome.sum())
-
-
 def event_sums(weights: Array, outcome: Array) -> Array:
     """What `continuity_correction` needs, from the rows' weights in each of some means."""
     return np.array(

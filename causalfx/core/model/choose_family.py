@@ -22,13 +22,17 @@ def choose_family(name: str, sample: Sample, *, flexible: bool = True) -> Family
         return replace(FAMILIES[name].for_outcome(*limits), high=1.0)
     if name != "auto":
         return FAMILIES[name].for_outcome(*limits)
-    gaussian, outcome = Family.for_outcome(*limits), sample.subsample.outcome
-    # A link matters only where the outcome comes close to zero.
-    if not flexible or not 0 <= limits[0] < outcome.mean() / 20:
+    gaussian = Family.for_outcome(*limits)
+    if not flexible or not starts_at_zero(sample):  # or else a link hardly matters
         return gaussian
     design = _strongest_columns(sample)
     candidates = [Poisson.for_outcome(*limits), gaussian]
     return min(candidates, key=lambda family: _deviance(family, design, sample))
+
+
+def starts_at_zero(sample: Sample) -> bool:
+    """Whether the outcome comes close to zero and never falls below it, as counts and costs do."""
+    return bool(0 <= sample.schema.outcome_limits[0] < sample.subsample.outcome.mean() / 20)
 
 
 def _strongest_columns(sample: Sample) -> Array:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causalfx.core.inference.moments import event_size
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.model.treatment import ArmBasis, LineBasis
@@ -151,8 +150,7 @@ class Scorer:
 
     @staticmethod
     def of(study: Study, basis: TreatmentBasis, cross_fit: CrossFit) -> Scorer:
-        size = 0.0 if study.family.linear else event_size(study.sample.subsample.outcome)
-        return Scorer(moment_for(study, basis), cross_fit, size)
+        return Scorer(moment_for(study, basis), cross_fit, study.event_size)
 
     def __call__(self, rows: Rows) -> Scores:
         batches = rows.batches(len(self.cross_fit.folds) * BATCH_ROWS)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from causalfx.core.model.choose_family import starts_at_zero
 from causalfx.core.model.families import Family
 from causalfx.data.rows import Sample
 
@@ -19,6 +20,17 @@ class Study:
     def on_subsample(self) -> Study:
         """What a result keeps."""
         return replace(self, sample=self.sample.of(self.sample.subsample), written=None)
+
+    @property
+    def event_size(self) -> float:
+        """The outcome of the row that a random unit of the total comes from. It is 1 for a risk.
+
+        It is 0 for an outcome that is not made of events.
+        """
+        if self.family.linear and not starts_at_zero(self.sample):
+            return 0.0
+        outcome = self.sample.subsample.outcome
+        return float(outcome @ outcome / outcome.sum())
 
     @property
     def known_propensity(self) -> bool:
