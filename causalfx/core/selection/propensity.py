@@ -32,14 +32,11 @@ def linear_propensity_terms(search: Search) -> list[Term]:
 
 def curved_propensity_terms(search: Search) -> list[Term]:
     """Likewise for what the predictions owe to the terms that were selected."""
-    terms, slope = [], search.modifiable[:1]
+    # Arms have no curve that a product could pass for, and their logits run off where one is rare.
+    terms, slope = [], [] if search.sample.schema.arms else search.modifiable[:1]
     for fit in search.fits[1:]:
         if curved := search.prediction(fit, "treatment", _is_curved):
-            # Only a dose has a curve of its own, which the product could pass for.
-            confusable = not search.sample.schema.arms
-            terms += [
-                Term(curved, each, DOUBTFUL_MODIFIER, confusable=confusable) for each in slope
-            ]
+            terms += [Term(curved, each, DOUBTFUL_MODIFIER, confusable=True) for each in slope]
             if smooth := search.smooth(search.prediction(fit, "treatment") or curved):
                 terms.append(Term(smooth, prior=DOUBTFUL, confusable=True))
     return terms
