@@ -102,9 +102,17 @@ class Functionals:
 
 
 def _last_step(model: Model) -> Array:
-    """How the coefficients would change without the finest terms."""
-    design, sums = model.design, model.sums
+    """How the coefficients would change without the finest terms, less what noise accounts for."""
+    design, sums, fine = model.design, model.sums, model.posterior
     finest = np.repeat([term.finest for term in design.terms], design.widths)
     if not finest.any():
         return np.zeros(len(finest))
-    return ridge.solve(sums.gram, sums.cross, model.posterior.ratio * ~finest) - model.coef
+    coarse = ridge.Posterior.of(sums, fine.ratio * ~finest)
+    step = coarse.coef - fine.coef
+    # As in Hausman's test, on the sum of squares of the treatment's main effect over the rows.
+    main = slice(1, design.treatment.size)
+    spread = sums.gram[main, main] - np.outer(*[sums.gram[0, main]] * 2) / sums.gram[0, 0]
+    bread = coarse.root[:, main].T @ coarse.root - fine.root[:, main].T @ fine.root
+    by_chance = fine.noise * np.sum(spread * (bread @ sums.gram @ bread.T))
+    seen = step[main] @ spread @ step[main]
+    return step * np.sqrt(1 - by_chance / seen) if seen > by_chance else np.zeros(len(step))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 
-from causalfx.core.model.covariates import Basis, Standardised, Table
+from causalfx.core.model.covariates import Basis, Stack, Standardised, Table
 from causalfx.core.model.terms import MODIFIER, ROUGH, Functions, Term
 from causalfx.core.selection.screening import MOST_OFFERS, standardised, strongest
 from causalfx.core.selection.search import CLEAR, LEADING, POOL, Offer, Search, Stage, proposer
@@ -18,6 +19,7 @@ FEWEST_ROWS = 10  # whose scores can speak for a rule
 MOST_SCORES = 3  # of the arms' contrasts, in which modifiers are sought
 OUTLYING = 5  # standard deviations, past which a score would make a rule by itself
 DEPTH = 3  # conditions that a rule may gain at once
+MOVE = 0.15  # standard deviations by which a fitted threshold may be off
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,23 @@ class Rule(Basis):
 
     def variables(self) -> set[int]:
         return {condition.column for condition in self.conditions}
+
+    def finer(self, table: Table, coef: Array) -> list[Basis]:
+        """Its neighbours: with a condition or two fewer, or with one threshold moved a little."""
+        own = self.conditions
+        sizes = range(max(len(own) - 2, 1), len(own))
+        neighbours = [fewer for size in sizes for fewer in combinations(own, size)]
+        neighbours += [
+            (*own[:place], replace(each, threshold=each.threshold + move), *own[place + 1 :])
+            for place, each in enumerate(own)
+            for move in (-MOVE, MOVE)
+        ]
+        return [Rules(tuple(Rule(self.source, conditions) for conditions in neighbours))]
+
+
+@dataclass(frozen=True, eq=False)
+class Rules(Stack):
+    kind = "rules"
 
 
 @proposer(Stage.JOINT)

@@ -270,7 +270,7 @@ class Search:
         if np.any(noise < QUIETER * self._noise):
             self._noise, self._resting = noise, set()
 
-    def margins(self) -> dict[Term, float]:
+    def _margins(self) -> dict[Term, float]:
         """For each term that took a long search to find, its evidence over that cost."""
         return {
             term: sum(fit.worth(term) for fit in self.fits if term in fit.terms) / cost
@@ -280,7 +280,7 @@ class Search:
 
     def prune(self) -> None:
         """Drop each term that later ones have left unable to pay for the search that found it."""
-        while (margins := self.margins()) and min(margins.values()) < NEARLY:
+        while (margins := self._margins()) and min(margins.values()) < NEARLY:
             worst = min(margins, key=margins.__getitem__)
             del self._costs[worst]
             for fit in (fit for fit in self.fits if worst in fit.terms):

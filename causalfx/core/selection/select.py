@@ -1,6 +1,6 @@
 """Forward selection: ask the proposers for terms until the data bear out no more."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,13 +8,12 @@ from causalfx.core.model.covariates import Linear, Table
 from causalfx.core.model.fit import Start, Target
 from causalfx.core.model.terms import ROUGH, Specification, Term, TreatmentBasis
 from causalfx.core.selection.propensity import curved_propensity_terms, linear_propensity_terms
-from causalfx.core.selection.search import PROPOSERS, Proposer, Search, Stage
+from causalfx.core.selection.search import CLEAR, PROPOSERS, Proposer, Search, Stage
 from causalfx.core.selection.working import WorkingFit
 from causalfx.data.rows import Sample
 
 MOST_SWEEPS = 24
 MOST_COLUMNS = 1000  # that the selection may add
-BORDERLINE = 2  # the multiple of its cost below which a term was only just found
 CONFOUNDER_UNDERSMOOTHING = 300  # of a rough term that both the outcome and the treatment have
 
 
@@ -26,7 +25,6 @@ class Selection:
     outcome: Start
     treatment: tuple[Start, ...]
     shared: tuple[float, ...]  # the signal that each of the outcome's terms has in both
-    borderline: frozenset[Term]  # found so narrowly that others like them may have been missed
 
     def for_adjustment(self) -> Start:
         """The outcome's start, where the aim is to remove confounding rather than to predict.
@@ -40,9 +38,9 @@ class Selection:
             for term, size in zip(terms, self.shared)
         ]
         room = min(MOST_COLUMNS, len(self.table.rows) // 2) // 2
-        for number in np.flatnonzero(floor):
+        clear = np.array(self.shared) * len(self.table.rows) > CLEAR
+        for number in np.flatnonzero(floor * clear):
             term, coef = terms[number], start.coef[start.design.columns[number]]
-            terms[number] = replace(term, finest=term in self.borderline)
             for finer in term.covariates.finer(self.table, coef):
                 if len(self.table[finer]) <= room:
                     terms.append(Term(finer, prior=ROUGH, finest=True))
@@ -76,7 +74,6 @@ def select(
         outcome=_start(search, search.outcome, treatment),
         treatment=tuple(_start(search, fit, TreatmentBasis()) for fit in search.fits[1:]),
         shared=tuple(map(search.shared_signal, search.terms)),
-        borderline=frozenset(term for term, over in search.margins().items() if over < BORDERLINE),
     )
 
 
