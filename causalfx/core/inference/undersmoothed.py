@@ -13,7 +13,7 @@ from causalfx.core.inference.sandwich import Meat, Noise, RegressionInfluence
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model
-from causalfx.core.model.terms import UNPENALISED
+from causalfx.core.model.terms import ROUGH, UNPENALISED
 from causalfx.data.rows import Array, Sample, Schema
 
 UNDERSMOOTHING = 3.0  # of a term that is clearly there
@@ -30,7 +30,9 @@ def undersmooth(model: Model) -> Model:
     signals, units = SIZES**2 * total, design.blocks().unit(sums)
     # A small effect is unlikely to have large bends.
     effect_size = np.sqrt(effect / total + LEAST_EFFECT)
-    wider = UNDERSMOOTHING * model.signal
+    # More room for the dose's fine wiggles would only scallop the band between heaped doses.
+    wiggles = [term.prior == ROUGH and term.treatment is not None for term in design.terms]
+    wider = np.where(wiggles, 0, UNDERSMOOTHING * model.signal)
     for number, (term, own) in enumerate(zip(design.terms, design.columns)):
         if term.prior == UNPENALISED:
             continue
