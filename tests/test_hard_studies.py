@@ -27,6 +27,16 @@ def test_a_threshold_in_a_confounder_is_not_taken_for_an_effect(whole_years):
         assert_near(dose_response(CURVE, df).average_slope(), 0, 0.04)
 
 
+def test_confounding_too_fine_for_the_rows_is_allowed_for_and_reported():
+    df = sample(rows=3000).eval("c = sin(4 * x * z) + sin(3 * x + 9 * u * z)")
+    df = df.assign(d=df.c + np.random.default_rng(99).standard_normal(3000), y=df.c + df.e / 2)
+    fit = dose_response(CURVE + " + z + u", df)
+    assert covered(fit.average_effect(), 0)
+    assert fit.warnings[0].startswith("Some confounding may remain: u, x and z")
+    left, sampling_error, _ = fit.diagnostics().confounding.iloc[0]
+    assert 3 * sampling_error < fit.average_effect().estimate[0] < left < 0.5
+
+
 def test_a_level_of_by_keeps_its_own_jump_in_large_data():
     df = sample(rows=40_000).assign(d=lambda df: 5 * df.w + df.d.clip(lower=0))
     df["y"] = 2 * (df.d > 5 * df.w) + 0.2 * df.d + df.x + df.e
@@ -53,6 +63,14 @@ def test_an_arm_with_no_events_is_not_known_to_be_safe():
     assert fit.conf_int().conf_high[1] == pytest.approx(0.036, abs=0.005)  # the exact limit
     assert fit.tests().p_value["flat"] > 0.2
     assert subgroups("y ~ treat(w)", df).average_effect().p_value[0] > 0.2
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("method", ["two_stage", "doubly_robust"])
+def test_a_small_arm_with_no_buyers_is_not_known_to_spend_less(family, method):
+    df = pd.DataFrame({"w": np.arange(1000) < 100, "y": 19.99 * (np.arange(1000) >= 985)})
+    fit = dose_response("y ~ treat(w)", df, family=family, method=method)
+    assert fit.contrast().p_value[0] > 0.2  # Fisher's exact test gives 0.39
 
 
 def test_the_flat_test_keeps_its_size_with_few_events():

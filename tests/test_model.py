@@ -4,22 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import statsmodels.formula.api as smf
 from helpers import CURVE, TRIAL, sample
 from scipy import optimize, stats
 
 from causalfx import datasets, dose_response, subgroups
-from causalfx.core.inference.undersmoothed import Functionals, undersmooth
+from causalfx.core.inference.undersmoothed import STEPS_LEFT, Functionals, undersmooth
 from causalfx.core.model import ridge
-from causalfx.core.model.covariates import Index, Table
+from causalfx.core.model.covariates import Index, Standardised, Table
 from causalfx.core.model.families import FAMILIES, Family
-from causalfx.core.model.fit import LeaveOneOut, Target
+from causalfx.core.model.fit import LeaveOneOut, Start, Target, fit_model
 from causalfx.core.model.splines import Spline
-from causalfx.core.model.terms import Term, TreatmentBasis
-from causalfx.core.model.treatment import reporting_basis
+from causalfx.core.model.terms import UNPENALISED, Specification, Term, TreatmentBasis
+from causalfx.core.model.treatment import LineBasis, reporting_basis
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.study import Study
 from causalfx.core.selection.pairs import Product
-from causalfx.core.selection.rules import _child_strength
+from causalfx.core.selection.rules import MOVE, Condition, Rule, _child_strength
 from causalfx.core.selection.search import Offer, Search
 from causalfx.formula.design import build_design
 from causalfx.formula.roles import Request
@@ -120,6 +121,26 @@ def test_sampling_variance_and_shrinkage_add_up_to_the_posterior_variance():
     assert np.all(wide.signal >= model.signal) and not errors.leftover.any()
 
 
+def last_step(df):
+    """For the dose's slope, if the covariate's term were the finest."""
+    rows = build_design(Request(CURVE), df, "drop", 0).sample
+    table, line = Table(rows.subsample), LineBasis.fit(rows)
+    covariate = Term(Standardised.fit(table.rows, rows.schema), prior=UNPENALISED, finest=True)
+    design = Specification.of(line, [*line.terms(), covariate], table)
+    model = fit_model(rows, table, Start.blank(design, Target(Family())))
+    return Functionals.of(model, np.eye(3)[1:2], rows).leftover[0] / STEPS_LEFT / df.d.std(ddof=0)
+
+
+@pytest.mark.parametrize("strength", [0.0, 0.15, 1.0])
+def test_the_last_step_is_the_omitted_variable_bias_less_hausmans_variance(strength):
+    df = sample(lambda df: df.d + strength * df.x + df.e, 400)
+    short, long = (smf.ols(formula, df).fit() for formula in ("y ~ d", "y ~ d + x"))
+    step = short.params["d"] - long.params["d"]
+    variance = long.bse["d"] ** 2 - short.bse["d"] ** 2 * long.scale / short.scale
+    expected = np.sign(step) * np.sqrt(max(step**2 - variance, 0))
+    assert last_step(df) == pytest.approx(expected, rel=0.01, abs=1e-6)
+
+
 @pytest.mark.parametrize(("noise", "spare"), [("even", 0.0), ("by cluster", 0.0), ("even", 0.5)])
 def test_the_rule_admits_a_real_term_and_seldom_a_useless_one(noise, spare):
     admitted = []
@@ -175,6 +196,16 @@ def test_a_finer_spline_is_mostly_new_beside_the_coarse_one():
     )
     repeated = known @ np.linalg.lstsq(known, finer)[0]
     assert np.sum(repeated**2) < np.sum(finer**2) / 2
+
+
+def test_a_rules_neighbours_span_its_conditions_and_a_moved_threshold():
+    rows = build_design(Request("y ~ x + z", treated=False), sample(), "drop", 0).sample
+    search = Search(rows, TreatmentBasis(), [Target(Family())])
+    rule = Rule(search.standardised, (Condition(0, 1, 0.0), Condition(1, -1, 0.5)))
+    neighbours = search.table[rule.finer(search.table, np.ones(1))[0]].T
+    x, z = search.covariates[:2]
+    truth = 2.0 * (x > 0) - (z < 0.5) + ((x > MOVE) & (z < 0.5))
+    np.testing.assert_allclose(neighbours @ np.linalg.lstsq(neighbours, truth)[0], truth, atol=1e-9)
 
 
 def test_a_curves_tangent_follows_a_small_turn_of_its_index():

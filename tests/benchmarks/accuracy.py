@@ -92,8 +92,8 @@ def tree_run(draw, rows, method, seed):
     }
 
 
-def shape_run(shape, arms, seed):
-    data, (at, versus), truth = shapes.draw(shape, 2000, seed, arms=arms)
+def shape_run(shape, rows, arms, seed):
+    data, (at, versus), truth = shapes.draw(shape, rows, seed, arms=arms)
     table = dose_response("y ~ treat(a) + .", data).contrast(at, versus=versus)
     return {
         "bias": table["estimate"][0] - truth,
@@ -104,7 +104,7 @@ def shape_run(shape, arms, seed):
 
 def shapes_table(options):
     runs = {
-        f"{shape.__name__}, {kind}": partial(shape_run, shape, kind == "arms")
+        f"{shape.__name__}, {kind}": partial(shape_run, shape, options.rows, kind == "arms")
         for shape in shapes.SHAPES
         for kind in ("dose", "arms")
     }
@@ -144,6 +144,7 @@ def main():
     arguments.add_argument("kind", choices=["curves", "large", "subgroups", *tables])
     arguments.add_argument("--data", type=Path, help=DATA_HELP)
     arguments.add_argument("--method")
+    arguments.add_argument("--rows", type=int, default=2000, help="for the shapes")
     options = arguments.parse_args()
     if options.kind in tables:
         return tables[options.kind](options)

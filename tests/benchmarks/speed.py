@@ -16,6 +16,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
+import shapes
 from harness import show
 
 from causalfx import CausalfxWarning, compare, datasets, dose_response, partition, subgroups
@@ -147,6 +148,18 @@ def peers(rscript):
     show("Seconds beside the peers", pd.DataFrame(table).T)
 
 
+def hard_shapes(rscript):
+    table = {}
+    for shape in shapes.SHAPES:
+        data = shapes.draw(shape, 2000, 0, arms=False)[0]
+        ordered = pd.get_dummies(data[["y", "a", *data.columns.drop(["y", "a"])]], dtype=float)
+        table[shape.__name__] = {
+            "causalfx": seconds(partial(fitted_table, dose_response, "y ~ treat(a) + .", data), 3),
+            "BART": r_peer(rscript, "dbarts", ordered, 1),
+        }
+    show("Seconds on the shapes of confounding", pd.DataFrame(table).T)
+
+
 def imports():
     runs = {
         modules: seconds(
@@ -158,14 +171,15 @@ def imports():
 
 
 def main():
-    parts = ["calls", "questions", "imports", "peers"]
+    parts = ["calls", "questions", "imports", "peers", "shapes"]
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="*", choices=parts, default=parts)
-    arguments.add_argument("--rscript", default="Rscript", help="of an R with mgcv and grf")
+    arguments.add_argument("--rscript", default="Rscript", help="of an R with mgcv, grf and dbarts")
     options = arguments.parse_args()
     warnings.simplefilter("ignore", CausalfxWarning)
     plt.switch_backend("Agg")
-    runs = dict(zip(parts, (calls, questions, imports, partial(peers, options.rscript))))
+    with_r = (partial(run, options.rscript) for run in (peers, hard_shapes))
+    runs = dict(zip(parts, (calls, questions, imports, *with_r)))
     for part in options.only:
         runs[part]()
 

@@ -25,12 +25,16 @@ class Study:
     rows: int = 1000
     clusters: int = 0
     shared: float = 1.0  # the share of the dose's variance that a cluster has in common
+    overlap: float = 0.8  # the standard deviation of the dose given x
     weighted: bool = False
     outcome: str = "continuous"
 
     def link(self, score):
         links = {"binary": expit, "count": lambda value: np.exp(value / 2)}
         return links.get(self.outcome, np.asarray)(score)
+
+    def dose(self, x, noise):
+        return np.sqrt(1 - self.overlap**2) * x + self.overlap * noise
 
     def draw(self, shape, rng):
         n = self.rows * (3 if self.weighted else 1)
@@ -44,7 +48,7 @@ class Study:
         data = pd.DataFrame(
             {"x": x, "z": normal(0), "cluster": cluster, "side": rng.integers(2, size=n)}
         )
-        data["dose"] = 0.6 * x + 0.8 * normal(self.shared)
+        data["dose"] = self.dose(x, normal(self.shared))
         mean = self.link(shape(data["dose"].to_numpy()) + x)
         if self.outcome == "continuous":
             data["y"] = mean + normal(0.4)
@@ -69,6 +73,11 @@ class Study:
         doses = np.asarray(doses, float)
         return (self.curve(shape, doses + 1e-4) - self.curve(shape, doses - 1e-4)) / 2e-4
 
+    def shift(self, shape, by):
+        x = NODES[:, None]
+        before, after = (self.link(shape(self.dose(x, NODES) + move) + x) for move in (0, by))
+        return over_normal(lambda _: over_normal(lambda _: after - before))
+
 
 def hill(dose):
     return np.sin(dose + 1)
@@ -83,6 +92,7 @@ CURVE_STUDIES = {
     "0/1 outcome": Study(outcome="binary"),
     "counts": Study(outcome="count"),
     "100 rows": Study(rows=100),
+    "poor overlap": Study(overlap=0.25),
 }
 FORMULA = "y ~ treat(dose) + x + z"
 
@@ -102,6 +112,7 @@ def questions_run(study, seed):
         "slope": covers(fit.slope(at=doses), study.slope(hill, doses)).mean(),
         "contrast": covers(fit.contrast([0, 1], versus=-1), curve[1:] - curve[0]).mean(),
         "average slope": covers(fit.average_slope(), over_normal(partial(study.slope, hill)))[0],
+        "shift": covers(fit.shift(0.2), study.shift(hill, 0.2))[0],
         "optimum": covers(fit.optimum(), np.pi / 2 - 1)[0],
         "threshold": covers(fit.threshold(study.curve(hill, [-0.7])[0]), -0.7)[0],
     }
