@@ -13,10 +13,10 @@ from causalfx.core.inference.sandwich import Meat, Noise, RegressionInfluence
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model
-from causalfx.core.model.terms import ROUGH, UNPENALISED
+from causalfx.core.model.terms import CLEAR, ROUGH, UNPENALISED
 from causalfx.data.rows import Array, Sample, Schema
 
-UNDERSMOOTHING = 3.0  # of a term that is clearly there
+UNDERSMOOTHING = 3.0  # the least multiple of a term's fitted variance
 CONFUSABLE = 0.5  # the share of the effect's variance that such a term is always allowed
 SIZES = np.geomspace(1e-5, 3, 60)  # of a term, as shares of the outcome's standard deviation
 LEAST_EFFECT = 0.01  # the share of the outcome's variance that an effect might have, unseen
@@ -30,9 +30,7 @@ def undersmooth(model: Model) -> Model:
     signals, units = SIZES**2 * total, design.blocks().unit(sums)
     # A small effect is unlikely to have large bends.
     effect_size = np.sqrt(effect / total + LEAST_EFFECT)
-    # More room for the dose's fine wiggles would only scallop the band between heaped doses.
-    wiggles = [term.prior == ROUGH and term.treatment is not None for term in design.terms]
-    wider = np.where(wiggles, 0, UNDERSMOOTHING * model.signal)
+    wider = UNDERSMOOTHING * model.signal
     for number, (term, own) in enumerate(zip(design.terms, design.columns)):
         if term.prior == UNPENALISED:
             continue
@@ -40,6 +38,8 @@ def undersmooth(model: Model) -> Model:
         logs, df = likelihood.log_bayes_factors(ratios), likelihood.df(ratios)
         prior = term.prior.probabilities(SIZES / (effect_size if term.treatment else 1))
         average = np.average(df, weights=prior * np.exp(logs - logs.max()))
+        if term.treatment and term.prior == ROUGH and 2 * logs.max() < CLEAR:
+            wider[number] = 0  # more room for wiggles that may be chance only scallops the band
         least = CONFUSABLE * effect * term.confusable
         wider[number] = max(wider[number], np.interp(average, df, signals), least)
     return model.with_signal(wider)

@@ -11,6 +11,8 @@ from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Table
 from causalfx.core.model.ridge import Blocks
 from causalfx.data.rows import Array
 
+CLEAR = 10  # the squared z statistic from which a term is taken to be there
+
 
 @dataclass(frozen=True)
 class Prior:

@@ -6,10 +6,17 @@ from itertools import product
 import numpy as np
 
 from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Smooth
-from causalfx.core.model.terms import DOUBTFUL_MODIFIER, LIKELY_MODIFIER, MODIFIER, Functions, Term
+from causalfx.core.model.terms import (
+    CLEAR,
+    DOUBTFUL_MODIFIER,
+    LIKELY_MODIFIER,
+    MODIFIER,
+    Functions,
+    Term,
+)
 from causalfx.core.model.treatment import SMOOTHEST
 from causalfx.core.selection.screening import evidence_in, evidence_of, promising, z_statistics
-from causalfx.core.selection.search import CLEAR, POOL, Offer, Search, Stage, proposer
+from causalfx.core.selection.search import POOL, Offer, Search, Stage, proposer
 from causalfx.data.rows import Array
 
 MOST_COLUMNS = 400  # of one product

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from causalfx.core.model.covariates import Index, Linear
-from causalfx.core.model.terms import LIKELY_MODIFIER, Functions, Term
+from causalfx.core.model.terms import CLEAR, LIKELY_MODIFIER, Functions, Term
 from causalfx.core.selection.pursuit import RANK, Space, pursue
-from causalfx.core.selection.search import CLEAR, Offer, Search, Stage, proposer
+from causalfx.core.selection.search import Offer, Search, Stage, proposer
 
 FAINTEST_EFFECT = 5  # in squared z statistics, whose product with the prognosis costs 1
 

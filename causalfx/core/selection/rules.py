@@ -7,9 +7,9 @@ from itertools import combinations
 import numpy as np
 
 from causalfx.core.model.covariates import Basis, Stack, Standardised, Table
-from causalfx.core.model.terms import MODIFIER, ROUGH, Functions, Term
+from causalfx.core.model.terms import CLEAR, MODIFIER, ROUGH, Functions, Term
 from causalfx.core.selection.screening import MOST_OFFERS, standardised, strongest
-from causalfx.core.selection.search import CLEAR, LEADING, POOL, Offer, Search, Stage, proposer
+from causalfx.core.selection.search import LEADING, POOL, Offer, Search, Stage, proposer
 from causalfx.data.rows import Array
 
 CUTS = 7  # of each covariate, that are tried before a threshold is made exact

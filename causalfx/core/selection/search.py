@@ -19,6 +19,7 @@ from causalfx.core.model.covariates import (
 )
 from causalfx.core.model.fit import FIRST_SIGNAL, Target
 from causalfx.core.model.terms import (
+    CLEAR,
     UNPENALISED,
     UNPROVEN,
     Functions,
@@ -35,7 +36,6 @@ LEADING = 10  # those of them that get the costliest searches
 FEW = 4  # covariates in a term, for its size to say that each of them matters
 QUIETER = 0.8  # the share to which the noise must fall for a failed offer to be tried again
 LONG_SEARCH = 4.0  # the cost from which a term is checked again as others come in
-CLEAR = 10  # the squared z statistic from which a term is taken to be there
 SPLINE_RANK = 12
 
 

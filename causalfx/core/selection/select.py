@@ -6,9 +6,9 @@ import numpy as np
 
 from causalfx.core.model.covariates import Linear, Table
 from causalfx.core.model.fit import Start, Target
-from causalfx.core.model.terms import ROUGH, Specification, Term, TreatmentBasis
+from causalfx.core.model.terms import CLEAR, ROUGH, Specification, Term, TreatmentBasis
 from causalfx.core.selection.propensity import curved_propensity_terms, linear_propensity_terms
-from causalfx.core.selection.search import CLEAR, PROPOSERS, Proposer, Search, Stage
+from causalfx.core.selection.search import PROPOSERS, Proposer, Search, Stage
 from causalfx.core.selection.working import WorkingFit
 from causalfx.data.rows import Sample
 
