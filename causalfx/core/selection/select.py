@@ -6,7 +6,7 @@ import numpy as np
 
 from causalfx.core.model.covariates import Linear, Table
 from causalfx.core.model.fit import Start, Target
-from causalfx.core.model.terms import CLEAR, ROUGH, Specification, Term, TreatmentBasis
+from causalfx.core.model.terms import ROUGH, Specification, Term, TreatmentBasis
 from causalfx.core.selection.propensity import curved_propensity_terms, linear_propensity_terms
 from causalfx.core.selection.search import PROPOSERS, Proposer, Search, Stage
 from causalfx.core.selection.working import WorkingFit
@@ -38,8 +38,7 @@ class Selection:
             for term, size in zip(terms, self.shared)
         ]
         room = min(MOST_COLUMNS, len(self.table.rows) // 2) // 2
-        clear = np.array(self.shared) * len(self.table.rows) > CLEAR
-        for number in np.flatnonzero(floor * clear):
+        for number in np.flatnonzero(floor):
             term, coef = terms[number], start.coef[start.design.columns[number]]
             for finer in term.covariates.finer(self.table, coef):
                 if len(self.table[finer]) <= room:
