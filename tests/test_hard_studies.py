@@ -37,6 +37,19 @@ def test_confounding_too_fine_for_the_rows_is_allowed_for_and_reported():
     assert 3 * sampling_error < fit.average_effect().estimate[0] < left < 0.5
 
 
+def test_terms_do_not_follow_the_noise_of_clusters_that_share_their_dose():
+    errors, hits = [], []
+    for seed in range(20):
+        sites = sample(rows=40, seed=seed).eval("d = x**2 / 2 + z").eval("y = d + x**2 + e / 2")
+        df = sites.loc[sites.index.repeat(30)].reset_index(names="site")
+        df["y"] += sample(rows=1200, seed=100 + seed).e
+        table = dose_response(CURVE, df, cluster="site").average_effect()
+        errors.append(table.std_error[0])
+        hits.append(covered(table, 1))
+    # Least squares on the sites' means, told the true form, has a standard error of 0.09.
+    assert np.median(errors) < 0.13 and sum(hits) >= 15
+
+
 def test_a_level_of_by_keeps_its_own_jump_in_large_data():
     df = sample(rows=40_000).assign(d=lambda df: 5 * df.w + df.d.clip(lower=0))
     df["y"] = 2 * (df.d > 5 * df.w) + 0.2 * df.d + df.x + df.e

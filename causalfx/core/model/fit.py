@@ -46,6 +46,7 @@ class Start:
     signal: Array  # of each term, as in `ridge.Blocks`
     coef: Array
     floor: Array | float = 0.0  # the least signal of each term
+    design_effect: float = 1.0  # of the clusters in the subsample
 
     @staticmethod
     def blank(design: Specification, target: Target) -> Start:
@@ -154,7 +155,7 @@ def fit_model(
         start.design,
         start.target,
         start.target.offset(rows),
-        weight_scale,
+        weight_scale / start.design_effect,
         start.signal,
         start.coef,
         start.floor,

@@ -102,7 +102,7 @@ class Search:
         self.doses, self.modifiable = treatment(rows.dose), treatment.modifiable()
         self.share = rows.weight / rows.weight.sum()
         self.standardised = Standardised.fit(rows, sample.schema)
-        self.fits = [WorkingFit(target, rows, sample.schema.clustered) for target in targets]
+        self.fits = [WorkingFit(target, sample) for target in targets]
         self.keys: set[Hashable] = set()
         self._costs: dict[Term, float] = {}
         self._resting: set[Hashable] = set()

@@ -1,6 +1,6 @@
 """Forward selection: ask the proposers for terms until the data bear out no more."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Selection:
         design = Specification.of(start.design.treatment, terms, self.table)
         signal = np.r_[start.signal, floor[len(start.signal) :]]
         coef = np.pad(start.coef, (0, sum(design.widths) - len(start.coef)))
-        return Start(design, start.target, signal, coef, np.array(floor))
+        return replace(start, design=design, signal=signal, coef=coef, floor=np.array(floor))
 
 
 def select(
@@ -99,6 +99,5 @@ def _linear_terms(search: Search) -> list[Term]:
 
 def _start(search: Search, fit: WorkingFit, treatment: TreatmentBasis) -> Start:
     design = Specification.of(treatment, fit.terms, search.table)
-    return Start(
-        design, fit.target, np.maximum(fit.signal, 0.1 / len(search.share)), fit.posterior.coef
-    )
+    signal = np.maximum(fit.signal, 0.1 / len(search.share))
+    return Start(design, fit.target, signal, fit.posterior.coef, design_effect=fit.design_effect)

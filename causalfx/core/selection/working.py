@@ -10,7 +10,8 @@ from causalfx.core.inference.sandwich import sum_by
 from causalfx.core.model import ridge
 from causalfx.core.model.fit import LONGEST_STEP, Target
 from causalfx.core.model.terms import Term, blocks_of
-from causalfx.data.rows import Array, Rows
+from causalfx.core.model.variance import design_effect
+from causalfx.data.rows import Array, Sample
 
 SIGNALS = np.geomspace(1e-5, 1e3, 25)  # that a new term is tried at
 
@@ -26,15 +27,17 @@ class Gain:
 class WorkingFit:
     """The least squares problem of one target's latest Newton step, on the subsample."""
 
-    def __init__(self, target: Target, rows: Rows, clustered: bool) -> None:
-        self.target, self.rows = target, rows
-        self.clusters = rows.unit if clustered else None
+    def __init__(self, target: Target, sample: Sample) -> None:
+        rows = sample.subsample
+        self.target, self.rows, self.sample = target, rows, sample.of(rows)
+        self.clusters = rows.unit if sample.schema.clustered else None
         self.offset = target.offset(rows)
         self.terms: list[Term] = []
         self.widths: list[int] = []
         self.signal = np.zeros(0)
         self._store = np.empty((64, len(rows)))
-        self.predictor = np.zeros(len(rows))
+        self.predictor, self.fitted = np.zeros((2, len(rows)))
+        self.design_effect = 1.0
         self._linearise()
 
     @property
@@ -48,6 +51,7 @@ class WorkingFit:
     def _linearise(self) -> None:
         residual, variance = self.target.working(self.rows, self.offset + self.predictor)
         weight = self.rows.weight * self.rows.weight.sum() / (self.rows.weight @ self.rows.weight)
+        weight /= self.design_effect
         self.response, self.weight = self.predictor + residual, weight * variance
         self.sums = ridge.Sums.of(self.matrix, self.response, self.weight, weight.sum())
 
@@ -86,6 +90,10 @@ class WorkingFit:
 
     def refit(self) -> None:
         """Retune the prior variances, and take Newton steps until the weights settle."""
+        if self.clusters is not None:  # or else the terms would follow each cluster's own noise
+            residual = (self.response - self.fitted) * np.sqrt(self.weight / self.rows.weight)
+            self.design_effect = design_effect(self.sample, residual)
+            self._linearise()
         for _ in range(8):
             self.signal = ridge.tune(self.sums, self.blocks, self.signal, None, steps=3)
             self.solve()
@@ -123,7 +131,8 @@ class WorkingFit:
             robust = squares @ self.score**2
         else:
             robust = np.sum(sum_by(self.clusters, (columns * self.score).T)[1] ** 2)
-        likelihood = ridge.Likelihood.of(information, score / np.sqrt(max(robust / assumed, 1)))
+        excess = max(robust / assumed, 1 / self.design_effect)
+        likelihood = ridge.Likelihood.of(information, score / np.sqrt(excess))
         evidence = likelihood.log_bayes_factors(SIGNALS * self.sums.count / assumed)
         best = np.argmax(evidence)
         return Gain(max(evidence[best], 0), SIGNALS[best])
