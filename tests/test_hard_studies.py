@@ -27,10 +27,23 @@ def test_a_threshold_in_a_confounder_is_not_taken_for_an_effect(whole_years):
         assert_near(dose_response(CURVE, df).average_slope(), 0, 0.04)
 
 
-def test_confounding_too_fine_for_the_rows_is_allowed_for_and_reported():
+@pytest.fixture
+def finely_confounded():
     df = sample(rows=3000).eval("c = sin(4 * x * z) + sin(3 * x + 9 * u * z)")
-    df = df.assign(d=df.c + np.random.default_rng(99).standard_normal(3000), y=df.c + df.e / 2)
-    fit = dose_response(CURVE + " + z + u", df)
+    return df.assign(d=df.c + np.random.default_rng(99).standard_normal(3000), y=df.c + df.e / 2)
+
+
+def test_groups_allow_for_the_confounding_that_the_overall_effect_does(finely_confounded):
+    df = finely_confounded.assign(y=lambda df: df.y + df.w * df.d)
+    tree = subgroups(CURVE + " + z + u + w", df, split_on="w")
+    for table in (tree.conf_int(), tree.effects(df.w)):
+        assert covered(table, [0, 1])
+    held = tree.scores().query("estimation").groupby("subgroup").sum()
+    np.testing.assert_allclose(held.score / held.mass, tree.conf_int().estimate)
+
+
+def test_confounding_too_fine_for_the_rows_is_allowed_for_and_reported(finely_confounded):
+    fit = dose_response(CURVE + " + z + u", finely_confounded)
     assert covered(fit.average_effect(), 0)
     assert fit.warnings[0].startswith("Some confounding may remain: u, x and z")
     left, sampling_error, _ = fit.diagnostics().confounding.iloc[0]

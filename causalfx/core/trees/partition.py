@@ -71,6 +71,26 @@ def _label_members(label: Callable[[Rows], Array], count: int, rows: Rows) -> Ar
 
 
 @dataclass(frozen=True)
+class Correction:
+    """What every group takes from the overall effect, where a rough term confounds.
+
+    The scores' models are tuned to predict, so they leave more of that term than the regression.
+    """
+
+    shift: float = 0.0
+    error: float = 0.0  # the overall effect's, beyond that of the scores
+
+    @staticmethod
+    def between(by_scores: Estimates, overall: Estimates) -> Correction:
+        further = overall.std_error[0] ** 2 - by_scores.std_error[0] ** 2
+        return Correction(overall.value[0] - by_scores.value[0], np.sqrt(max(further, 0)))
+
+    def __call__(self, groups: Estimates) -> Estimates:
+        loading = np.c_[groups.loading, np.full(len(groups.value), self.error)]
+        return replace(groups, value=groups.value + self.shift, loading=loading)
+
+
+@dataclass(frozen=True)
 class Partition:
     study: Study
     nuisances: Nuisances
@@ -82,6 +102,7 @@ class Partition:
     model: EffectModel
     overall: Estimates
     leftover: Leftover | None
+    correction: Correction
     groups: Estimates
     counts: Array  # of each group's rows, by arm
     test: tuple[float, float]  # the largest z statistic of a cut, and the p-value of no difference
@@ -100,8 +121,10 @@ class Partition:
         )
         estimates, size = sums.estimates(scorer.event_size), len(tree.leaves())
         test = any_difference(search, Scores.join(scores), sample)
-        groups, counts = estimates[1 : 1 + size], counts[[0, *range(1 + size, 1 + 2 * size)]]
         overall, leftover = _by_regression(study, nuisances) or (estimates[:1], None)
+        correction = Correction.between(estimates, overall) if leftover else Correction()
+        groups = correction(estimates[1 : 1 + size])
+        counts = counts[[0, *range(1 + size, 1 + 2 * size)]]
         if tree.cut is None or (settings.tested and not test[1] <= settings.alpha):
             tree, groups, counts = Tree(), overall, counts[[0, 0]]
         folds = scorer.cross_fit.folds
@@ -124,6 +147,7 @@ class Partition:
             model=model if settings.tested else search.model or model,
             overall=overall,
             leftover=leftover,
+            correction=correction,
             groups=groups,
             counts=counts[1:].round().astype(int),
             test=test,
@@ -142,7 +166,8 @@ class Partition:
                     f"{' in an arm' * (len(by_arm) > 1)}, and an effect needs {LEAST_ARM_ROWS}. "
                     "Use fewer, larger groups."
                 )
-        return sums.estimates(self.scorer.event_size), counts.sum(1).round().astype(int)
+        estimates = self.correction(sums.estimates(self.scorer.event_size))
+        return estimates, counts.sum(1).round().astype(int)
 
     @property
     def discovery_model(self) -> EffectModel:

@@ -94,7 +94,7 @@ def scores_of(partition: Partition, rows: Rows) -> dict[str, Array]:
     scores = partition.scorer(rows).effect()
     return groups_of(partition.tree, rows) | {
         "estimation": ~partition.search.halves.discovery(rows) | (partition.tree.cut is None),
-        "score": scores.score[0],
+        "score": scores.score[0] + partition.correction.shift * scores.mass,
         "mass": scores.mass,
         "weight": rows.weight,
         "extra_variance": scores.extra_variance[0],

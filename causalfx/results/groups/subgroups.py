@@ -247,8 +247,8 @@ class Subgroups(Reported):
         """Each row's score, from which every group's interval can be recomputed.
 
         A group's effect is ``sum(weight * score) / sum(weight * mass)`` over its rows with
-        `estimation` true. Without weights, clusters or clipping, that is the mean of `score`,
-        and its interval is the ordinary t interval. See the methods page for the general case.
+        `estimation` true. Without weights, that is the mean of `score`. In the plainest case
+        its interval is the ordinary t interval. See the methods page for the general one.
         A tree with no split reports `average_effect()`, which by default is a regression's.
 
         Examples
