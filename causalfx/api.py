@@ -1,5 +1,6 @@
 """The public calls. They connect the layers: formula, then core, then results."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,12 +12,13 @@ from causalfx.core.model.choose_family import choose_family
 from causalfx.core.model.treatment import reporting_basis
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.study import Study
+from causalfx.core.panel.comparisons import Comparisons
 from causalfx.core.trees.partition import Partition
 from causalfx.data.chunks import one_blas_thread
 from causalfx.data.progress import reporting
 from causalfx.data.rows import Array, Rows, Sample, tails
 from causalfx.errors import CausalfxError
-from causalfx.formula.design import Design, build_design
+from causalfx.formula.design import Description, Design, build_design
 from causalfx.formula.frames import is_dask, snapshot
 from causalfx.formula.roles import Request
 from causalfx.formula.source import Source
@@ -47,7 +49,8 @@ def dose_response(
     propensity: Any = None,
     target: str = "all",
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    strata: str | None = None,
     missing: str = "drop",
     seed: int = 0,
     progress: bool | None = None,
@@ -57,7 +60,8 @@ def dose_response(
     Parameters
     ----------
     formula : str
-        As in ``"y ~ treat(dose) + age + bmi"``. A formula is code: take it from trusted sources.
+        As in ``"y ~ treat(dose) + age + bmi"``, with any fixed effects after a bar:
+        ``"y ~ treat(d) + x | firm + year"``. A formula is code: take it from trusted sources.
     data : DataFrame or dict
         A pandas, Polars or Dask data frame, or a dict of columns. It is never modified.
     method : str or object from `causalfx.methods`
@@ -73,9 +77,15 @@ def dose_response(
     propensity : float, str or classifier, optional
         For two arms: the known chance of treatment, a column of propensities, or a model of it.
     target : {"all", "treated", "overlap"}
-        Whom to average over. The last two need two arms.
-    weights, cluster : str, optional
-        Columns of sampling weights, and of the units that were sampled independently.
+        Whom to average over. The last two need two arms. A treatment that units adopt over time
+        is always averaged over the treated rows.
+    weights : str, optional
+        A column of sampling weights.
+    cluster : str or list of str, optional
+        A column of the units that were sampled independently, or two for two-way clusters. With
+        fixed effects it defaults to their levels, except under "linear".
+    strata : str, optional
+        A column of survey strata, within which the clusters, or else the rows, were drawn.
     missing : {"drop", "raise"}
         What to do with incomplete rows. The summary counts those that are dropped.
     seed : int
@@ -100,7 +110,15 @@ def dose_response(
     arguments.check_curve_method(chosen, data, learner, family)
     least = 2 if chosen.as_written else LEAST_ARM_ROWS
     request = Request(
-        formula, weights, cluster, by, known, as_written=chosen.as_written, least_arm_rows=least
+        formula,
+        weights,
+        cluster,
+        by,
+        known,
+        as_written=chosen.as_written,
+        least_arm_rows=least,
+        strata=strata,
+        absorbs=chosen.takes_fixed_effects and learner is None and propensity is None,
     )
     with one_blas_thread(), reporting(progress):
         design = build_design(request, data, missing, seed)
@@ -110,7 +128,16 @@ def dose_response(
         written = WrittenTerms.of(design) if chosen.as_written else None
         resolved = choose_family(family, design.sample, flexible=not chosen.as_written)
         parts = _parts(design, least)
-        studies = [Study(part, resolved, learner, classifier, target, written) for part in parts]
+        studies = [
+            _compared(
+                about,
+                Study(part, resolved, learner, classifier, target, written),
+                chosen.flexible,
+                where,
+            )
+            for where, part in parts.items()
+        ]
+        about = _without_unimputed(about, studies)
         nuisances = [
             Nuisances.fit(s, reporting_basis(s.sample), flexible=chosen.flexible) for s in studies
         ]
@@ -130,24 +157,49 @@ def _dose_range(rows: Rows) -> list[Array]:
     return [tails(rows.dose)]
 
 
-def _parts(design: Design, least_arm_rows: int) -> list[Sample]:
-    """The rows of each level of `by`, or all of them."""
+def _parts(design: Design, least_arm_rows: int) -> dict[str, Sample]:
+    """The rows of each level of `by`, or all of them, under the words that errors use for them."""
     about, sample, by = design.description, design.sample, design.description.encoder.by
     if by is None:
         arguments.check_part(about, sample, "", least_arm_rows)
-        return [sample]
-    parts = []
+        return {"": sample}
+    parts = {}
     for number, level in enumerate(about.encoder.levels.labels[by]):
         part = sample.where(partial(_at_level, number))
-        arguments.check_part(about, part, f" where {by.column} is {level!r}", least_arm_rows)
+        where = f" where {by.column} is {level!r}"
+        arguments.check_part(about, part, where, least_arm_rows)
         if not part.schema.arms:
             doses = tails(np.vstack(part.total(_dose_range)))
             limits = np.c_[doses.min(0), doses.max(0)]
             fences = np.clip(limits.T, *part.schema.dose_fences.T).T
             schema = replace(part.schema, dose_tails=doses, dose_fences=fences)
             part = replace(part, schema=schema)
-        parts.append(part)
+        parts[where] = part
     return parts
+
+
+def _compared(about: Description, study: Study, may_impute: bool, where: str = "") -> Study:
+    """With fixed effects, find which rows they leave a comparison for."""
+    if (panel := study.sample.schema.panel) is None:
+        return study
+    imputes = may_impute and (panel.adoption is not None or study.population == "treated")
+    if imputes and study.population == "overlap":
+        raise CausalfxError(
+            f"{about.treatments[0].name} switches on and stays on, so its effect is estimated for "
+            "the treated rows. Leave target= out."
+        )
+    study = replace(
+        study,
+        comparisons=Comparisons.of(study.sample, imputes),
+        population="treated" if imputes else study.population,
+    )
+    arguments.check_comparisons(about, study, where)
+    return study
+
+
+def _without_unimputed(about: Description, studies: list[Study]) -> Description:
+    count = sum(study.comparisons.left_out for study in studies if study.comparisons)
+    return replace(about, nobs=about.nobs - count)
 
 
 def subgroups(
@@ -161,7 +213,8 @@ def subgroups(
     propensity: Any = None,
     target: str = "all",
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    strata: str | None = None,
     missing: str = "drop",
     seed: int = 0,
     progress: bool | None = None,
@@ -194,7 +247,7 @@ def subgroups(
     'inc'
     """
     known, classifier = arguments.split_propensity(propensity)
-    request = Request(formula, weights, cluster, None, known, split_on, splits=True)
+    request = Request(formula, weights, cluster, None, known, split_on, splits=True, strata=strata)
     return _grow(
         request, data, method, family, learner, classifier, target, missing, seed, progress
     )
@@ -209,7 +262,8 @@ def partition(
     family: str = "auto",
     learner: Any = None,
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    strata: str | None = None,
     missing: str = "drop",
     seed: int = 0,
     progress: bool | None = None,
@@ -230,7 +284,9 @@ def partition(
     >>> list(groups.predict_interval({"inc": [40], "age": [45]}))
     ['estimate', 'low', 'high']
     """
-    request = Request(formula, weights, cluster, split_on=split_on, splits=True, treated=False)
+    request = Request(
+        formula, weights, cluster, split_on=split_on, splits=True, treated=False, strata=strata
+    )
     return _grow(request, data, method, family, learner, None, "all", missing, seed, progress)
 
 
@@ -248,10 +304,15 @@ def _grow(
 ) -> Subgroups:
     settings = arguments.resolve_method(method, TREE_METHODS)
     arguments.check_models(data, learner, classifier, target, family)
-    if not settings.tested and (
-        request.weights is not None or request.cluster is not None or is_dask(data)
-    ):
-        raise CausalfxError("method='r2p' takes no weights=, cluster= or Dask data. Use 'honest'.")
+    design_given = any(
+        each is not None for each in (request.weights, request.cluster, request.strata)
+    )
+    if not settings.tested and (design_given or is_dask(data)):
+        raise CausalfxError(
+            "method='r2p' takes no weights=, cluster=, strata= or Dask data. Use 'honest'."
+        )
+    built_in = all(each is None for each in (learner, classifier, request.propensity))
+    request = replace(request, absorbs=request.treated and settings.tested and built_in)
     data = snapshot(data)  # the result goes back to the rows for later questions
     with one_blas_thread(), reporting(progress):
         design = build_design(request, data, missing, seed)
@@ -269,11 +330,9 @@ def _grow(
         resolved = choose_family(family, sample)
         if family == "auto" and about.treatments and not sample.schema.arms:
             resolved = resolved.unlinked()  # a slope is on the outcome's own scale
-        found = Partition.fit(
-            Study(sample, resolved, learner, classifier, target),
-            settings,
-            level_counts,
-        )
+        study = _compared(about, Study(sample, resolved, learner, classifier, target), True)
+        about = _without_unimputed(about, [study])
+        found = Partition.fit(study, settings, level_counts)
         notes = [UNTESTED] * (not settings.tested) + [*about.notes, *partition_notes(about, found)]
     for note in notes:
         warn(note)

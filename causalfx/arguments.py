@@ -7,6 +7,9 @@ import numpy as np
 
 from causalfx.core.model.families import FAMILIES
 from causalfx.core.nuisance.outside import EffectLearner
+from causalfx.core.nuisance.study import LEAST_UNITS, Study, informative_units
+from causalfx.core.panel.comparisons import identified
+from causalfx.core.panel.groups import one_label
 from causalfx.data.rows import Sample
 from causalfx.errors import CausalfxError, DataError, check_option, listing
 from causalfx.formula.design import Description
@@ -14,8 +17,6 @@ from causalfx.formula.design_checks import check_clusters, check_enough
 from causalfx.formula.frames import is_dask
 from causalfx.formula.treatment import LEAST_ARM_ROWS
 from causalfx.methods import CURVE_METHODS, CurveMethod
-
-LEAST_ARM_CLUSTERS = 3
 
 
 def resolve_method(method: Any, known: tuple[type, ...]) -> Any:
@@ -97,6 +98,11 @@ def check_curve_treatment(
         raise CausalfxError(
             f"method={method.name!r} takes one dose. Use {_those_with('takes_surfaces')}."
         )
+    if (about.encoder.strata or len(about.clusters) > 1) and not method.takes_survey:
+        raise CausalfxError(
+            f"method={method.name!r} takes no strata= and one cluster= only. Use "
+            f"{_those_with('takes_survey')}."
+        )
     if (propensity is not None or target != "all") and not method.takes_target:
         raise CausalfxError(
             f"method={method.name!r} takes no propensity= or target=. Use "
@@ -131,17 +137,19 @@ def check_part(about: Description, sample: Sample, where: str, least: int = LEAS
     """One curve's rows must support a fit by themselves."""
     rows, first = sample.subsample, about.treatments[0]
     check_enough(sample.count, where)
-    if about.encoder.cluster and where:
-        check_clusters(sample.units, about.encoder.cluster.column + where)
+    if about.encoder.clusters and where:
+        check_clusters(sample.units, about.encoder.clusters[0].column + where)
+        for way, crossed in zip(about.encoder.clusters[1:], rows.crossed.T):
+            check_clusters(len(np.unique(crossed)), way.column + where)
     if np.ptp(rows.outcome) == 0:
         raise DataError(f"{about.outcome} is constant{where}. Leave those rows out.")
     for arm, level in enumerate(first.levels):
         own = rows.unit[rows.arm == arm]
-        if len(own) < least or len(np.unique(own)) < min(LEAST_ARM_CLUSTERS, least):
+        if len(own) < least or len(np.unique(own)) < min(LEAST_UNITS, least):
             raise DataError(
                 f"{first.name} = {level!r} has {len(own)} rows in {len(np.unique(own))} "
                 f"independent units{where}, and an arm needs {least} rows in "
-                f"{min(LEAST_ARM_CLUSTERS, least)} units. Merge levels, or leave those rows out."
+                f"{min(LEAST_UNITS, least)} units. Merge levels, or leave those rows out."
             )
     for treatment, values, limits in zip(about.treatments, rows.dose.T, sample.schema.dose_fences):
         if len(np.unique(np.clip(values, *limits))) < 4:
@@ -149,3 +157,22 @@ def check_part(about: Description, sample: Sample, where: str, least: int = LEAS
                 f"{treatment.name} has too few values{where} for a curve. Take them as levels, "
                 f"with treat(C({treatment.name})), after replacing any code for missing with NaN."
             )
+
+
+def check_comparisons(about: Description, study: Study, where: str) -> None:
+    """The fixed effects must leave the treatment some variation, in several independent units."""
+    names = listing(treatment.name for treatment in about.treatments)
+    sets = listing(variable.column for variable in about.encoder.absorbed)
+    if not identified(study.sample):
+        raise DataError(
+            f"Once the fixed effects of {sets}{' and the covariates' * bool(about.adjusted)} are "
+            f"taken out, some change in {names} is never seen{where}, so its effect cannot be told "
+            f"from theirs. Leave out a set within whose levels {names} is constant, and pass that "
+            "as cluster= instead."
+        )
+    if (units := informative_units(study, one_label, 1)[0]) < LEAST_UNITS:
+        raise DataError(
+            f"The fixed effects of {sets} leave a comparison for {names} in only {units} "
+            f"independent units{where}, and its error needs {LEAST_UNITS}. Use more units in which "
+            "it changes. For a single treated unit, consider a synthetic control, as in pysyncon."
+        )

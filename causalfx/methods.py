@@ -15,9 +15,12 @@ from causalfx.core.curves.curve import Curve
 from causalfx.core.curves.kim_wang import estimator as kim_wang
 from causalfx.core.curves.kim_wang import solvers
 from causalfx.core.curves.kim_wang.kernels import SMOOTHNESS, KernelChoice
+from causalfx.core.curves.standardise import everyone
 from causalfx.core.diagnostics.first_stage import penalty_path
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.study import Study
+from causalfx.core.panel import imputation
+from causalfx.core.panel.groups import proportional_slopes
 from causalfx.data.rows import Array
 from causalfx.errors import CausalfxError, check_count, check_option
 
@@ -32,6 +35,8 @@ class CurveMethod:
     takes_dask: ClassVar[bool] = False
     takes_family: ClassVar[bool] = True
     takes_target: ClassVar[bool] = False  # and a propensity
+    takes_fixed_effects: ClassVar[bool] = False
+    takes_survey: ClassVar[bool] = True  # strata, and a second way of clustering
     as_written: ClassVar[bool] = False
     flexible: ClassVar[bool] = True  # whether it needs the built-in model's selection of terms
 
@@ -46,6 +51,8 @@ class CurveMethod:
         raise NotImplementedError
 
     def _arms(self, study: Study, nuisances: Nuisances) -> Curve:
+        if study.imputes:
+            return imputation.fit(study, nuisances.model)
         return (arms.by_regression if study.built_in else arms.by_scores)(study, nuisances)
 
     def penalty_path(self, study: Study, nuisances: Nuisances, doses: Array) -> Array | None:
@@ -53,6 +60,14 @@ class CurveMethod:
         if not self.takes_learner or study.learner is not None:
             return None
         return penalty_path(nuisances.model, study.sample.subsample, doses)
+
+
+def _two_stage(study: Study, nuisances: Nuisances, selection: str | None) -> Curve:
+    model = nuisances.model
+    curve = two_stage.fit(study.sample, model, selection, mass=study.comparisons or everyone)
+    if study.comparisons is None or study.family.linear:
+        return curve
+    return replace(curve, slopes=proportional_slopes(study, model))
 
 
 @dataclass(frozen=True)
@@ -76,7 +91,7 @@ class TwoStage(CurveMethod):
     selection: str = "evidence"
 
     name = "two_stage"
-    takes_learner = takes_surfaces = takes_dask = takes_target = True
+    takes_learner = takes_surfaces = takes_dask = takes_target = takes_fixed_effects = True
 
     def __post_init__(self) -> None:
         check_option("selection", self.selection, ["evidence", "proxy"])
@@ -84,7 +99,7 @@ class TwoStage(CurveMethod):
     def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
         if study.learner is not None:
             return debiased.with_learner(study, nuisances, self.selection)
-        return two_stage.fit(study.sample, nuisances.model, self.selection)
+        return _two_stage(study, nuisances, self.selection)
 
 
 @dataclass(frozen=True)
@@ -100,15 +115,12 @@ class PlugIn(CurveMethod):
     """
 
     name = "plug_in"
-    takes_learner = takes_surfaces = takes_dask = True
+    takes_learner = takes_surfaces = takes_dask = takes_fixed_effects = True
 
     def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
         if study.learner is not None:
             return debiased.with_learner(study, nuisances, None)
-        return replace(
-            two_stage.fit(study.sample, nuisances.model, None),
-            label="Plug-in kernel ridge regression",
-        )
+        return replace(_two_stage(study, nuisances, None), label="Plug-in kernel ridge regression")
 
 
 @dataclass(frozen=True)
@@ -168,7 +180,7 @@ class GPS(CurveMethod):
     """
 
     name = "gps"
-    takes_levels = takes_family = flexible = False
+    takes_levels = takes_family = takes_survey = flexible = False
 
     def _curve(self, study: Study, nuisances: Nuisances) -> Curve:
         return gps.fit(study, nuisances.basis)
@@ -208,7 +220,7 @@ class Linear(CurveMethod):
 
     name = "linear"
     flexible = False
-    as_written = takes_surfaces = True
+    as_written = takes_surfaces = takes_fixed_effects = True
 
     def fit(self, study: Study, nuisances: Nuisances) -> Curve:
         return parametric.linear(study)
@@ -228,10 +240,10 @@ class Direct(CurveMethod):
 
     name = "direct"
     flexible = False
-    takes_surfaces = takes_dask = True
+    takes_surfaces = takes_dask = takes_fixed_effects = True
 
     def fit(self, study: Study, nuisances: Nuisances) -> Curve:
-        bare = replace(study, sample=study.sample.without_covariates())
+        bare = replace(study, sample=study.sample.without_covariates(), comparisons=None)
         curve = TwoStage().fit(bare, Nuisances.fit(bare, nuisances.basis))
         return replace(curve, label="Direct: no adjustment, so it is confounded", adjusted=False)
 

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from causalfx.data.chunks import Chunks, add
+from causalfx.data.clusters import Clusters
 
 type Array = np.ndarray
 TAIL_ROWS = 100
+LEAST_DRAWN_LEVELS = 50
 BATCH_ROWS = 4096  # the features of this many rows stay in the processor's cache
 
 
@@ -21,6 +23,11 @@ def scramble(ids: Array, seed: int, stream: int) -> Array:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
     return (bits >> np.uint64(11)) / 2.0**53
+
+
+def draws_levels(levels: int, share: float) -> bool:
+    """Whether a sample is drawn by whole levels of fixed effects. Large ones can spare rows."""
+    return levels * share >= LEAST_DRAWN_LEVELS
 
 
 def tails(values: Array) -> Array:
@@ -50,6 +57,8 @@ class Rows:
     codes: Array  # level numbers of the covariates with three or more levels
     weight: Array
     unit: Array  # what is sampled independently: the cluster's number, or else the row's
+    crossed: Array  # one column for a second way of clustering, else none
+    absorbed: Array  # a column for each set of fixed effects, whose levels are numbered throughout
     position: Array  # the row's place in the caller's data
     level: Array  # of `by`
     splitters: Array  # raw values or level numbers of the columns that may define subgroups
@@ -79,6 +88,28 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Adoption:
+    """A treatment that switches on and stays on. Sets are numbered as in `Rows.absorbed`."""
+
+    unit: int
+    time: int
+    period: Array  # for each level of time its rank, and for each unit the rank at which it starts
+
+    def lead(self, rows: Rows) -> Array:
+        """How many periods each row lies before its unit's start, which may be never."""
+        return self.period[rows.absorbed[:, self.unit]] - self.period[rows.absorbed[:, self.time]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The sets of fixed effects, the one with most levels first."""
+
+    sizes: tuple[int, ...]
+    nested: tuple[bool, ...]  # whether each level lies within one cluster
+    adoption: Adoption | None
+
+
+@dataclass(frozen=True)
 class Schema:
     """What the columns of `Rows` hold."""
 
@@ -91,9 +122,11 @@ class Schema:
     dose_tails: Array  # the lowest and highest doses of all the rows, with a column for each dose
     dose_fences: Array  # the range of each dose, less lone outliers and likely codes for missing
     clustered: bool
+    strata: Array  # the sampling units in each, or nothing
+    panel: Panel | None  # if there are fixed effects
 
-    def clusters(self, rows: Rows) -> Array | None:
-        return rows.unit if self.clustered else None
+    def clusters(self, rows: Rows) -> Clusters:
+        return Clusters(rows.unit, rows.crossed, self.clustered, self.strata, rows.absorbed)
 
 
 @dataclass(frozen=True)
@@ -134,7 +167,9 @@ class Sample:
 
     def without_covariates(self) -> Sample:
         old = self.schema
-        schema = replace(old, factor_sizes=(), limits=old.limits[:0], outlying=old.outlying[:0])
+        schema = replace(
+            old, factor_sizes=(), limits=old.limits[:0], outlying=old.outlying[:0], panel=None
+        )
         chunks = self.chunks.map(_without_covariates)
         subsample = _without_covariates(self.subsample)
         return replace(self, chunks=chunks, subsample=subsample, schema=schema)
@@ -143,6 +178,16 @@ class Sample:
         """A sample like this one that holds `rows` alone."""
         units = len(np.unique(rows.unit)) if self.schema.clustered else len(rows)
         return replace(self, chunks=Chunks([rows]), subsample=rows, count=len(rows), units=units)
+
+    def holding(self, rows: Rows) -> Sample:
+        """Likewise for many rows, with a subsample about as large as this one's."""
+        step, panel = max(len(rows) // len(self.subsample), 1), self.schema.panel
+        subsample = rows[::step]
+        if step > 1 and panel and draws_levels(len(np.unique(rows.absorbed[:, 0])), 1 / step):
+            subsample = rows[scramble(rows.absorbed[:, 0], self.seed, 0) < 1 / step]
+        return replace(
+            self.of(rows), subsample=subsample, chunks=Chunks(list(rows.batches(25_000)))
+        )
 
 
 def _sum_over_batches(measure: Callable[[Rows], Any], rows: Rows) -> Any:
@@ -154,4 +199,5 @@ def _filter(keep: Callable[[Rows], Array], rows: Rows) -> Rows:
 
 
 def _without_covariates(rows: Rows) -> Rows:
-    return replace(rows, numeric=rows.numeric[:, :0], codes=rows.codes[:, :0])
+    none = {name: getattr(rows, name)[:, :0] for name in ("numeric", "codes", "absorbed")}
+    return replace(rows, **none)

@@ -90,7 +90,7 @@ class ColumnSummary:
 
     @staticmethod
     def of(
-        reader: Reader, watched: set[Variable], unlimited: Any, table: pd.DataFrame
+        reader: Reader, watched: set[Variable], unlimited: set[Variable], table: pd.DataFrame
     ) -> ColumnSummary:
         values, kept, dropped = reader.read(table)
         weight = kept.sum() if reader.weights is None else values[reader.weights].sum()
@@ -99,7 +99,7 @@ class ColumnSummary:
         )
         for variable, column in values.items() if summary.kept else ():
             if isinstance(column, Coded):
-                if variable != unlimited:  # a few levels past the limit are enough to refuse it
+                if variable not in unlimited:  # a few levels past the limit are enough to refuse it
                     column = column[column.codes <= 2 * MOST_LEVELS]
                 summary.counts[variable] = column.counts()
                 if reader.kinds[variable.column] in ("category", "ordered"):
@@ -156,6 +156,16 @@ class ColumnSummary:
                 f"The partitions order the categories of {variable.column} in different ways. "
                 "Give them one order, with .cat.set_categories()."
             ) from None
+
+    @cached_property
+    def complete(self) -> set[Variable]:
+        """The variables that hold labels, and are known to have no others than were counted."""
+        counted = (v for v, counts in self.counts.items() if counts.total() == self.kept)
+        return {
+            v
+            for v in counted
+            if v not in self.low and (v.as_levels or len(self.counts[v]) <= MOST_LEVELS)
+        }
 
     @cached_property
     def reasons(self) -> str:

@@ -1,4 +1,4 @@
-"""Build the frozen design in two passes: a summary of every column, then a subsample sample."""
+"""Build the frozen design in two passes: a summary of every column, then a subsample."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +11,11 @@ from causalfx.data.chunks import Chunks
 from causalfx.data.rows import Sample, with_tails
 from causalfx.errors import DataError, FormulaError, check_count, check_option, listing
 from causalfx.formula import design_checks as checks
+from causalfx.formula.adoption import find_adoption
 from causalfx.formula.column_summary import FEW_VALUES, ColumnSummary, Reader
 from causalfx.formula.encoder import Encoder, Levels
 from causalfx.formula.factors import Variable
+from causalfx.formula.fixed_effects import absorbing, too_fine, unabsorbed_note, with_clusters
 from causalfx.formula.frames import Frame, column_names
 from causalfx.formula.learning import learn_encoder
 from causalfx.formula.parse import Term, term_label
@@ -47,7 +49,7 @@ class Description:
     nobs: int
     dropped: int
     reasons: str
-    clusters: int | None
+    clusters: tuple[int, ...]  # how many there are of each way
     notes: tuple[str, ...]
 
 
@@ -63,29 +65,50 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     check_option("missing", missing, ["drop", "raise"])
     check_count("seed", seed, 0)
     roles = Roles.of(request, column_names(data))
+    checks.check_absorbs(roles, request)
     frame = Frame.of(data, list(dict.fromkeys(variable.column for variable in roles.variables)))
     kinds = {column: frame.kind(column) for column in frame.table.columns}
     checks.check_kinds(roles, kinds)
     reader = Reader(tuple(roles.variables), kinds, roles.weights)
     partitions = frame.partitions()
     watched = {v for f in (roles.parsed.outcome, *roles.parsed.treatments) for v in f.variables}
-    summaries = partitions.map(partial(ColumnSummary.of, reader, watched, roles.cluster)).collect()
+    unlimited = roles.identifiers | {v for v in roles.plain_terms.values() if v.as_levels}
+    summaries = partitions.map(partial(ColumnSummary.of, reader, watched, unlimited)).collect()
     summary = ColumnSummary.merge(summaries)
-    checks.check_summary(roles, reader, summary, missing)
+    checks.check_complete(summary, missing)
+    fine = too_fine(roles, summary, request)
+    if request.absorbs:
+        roles, fine = absorbing(roles, summary, request, fine), []
+    checks.check_summary(roles, reader, summary)
 
     roles, levels = _levels(roles, reader, summary, frame, request.least_arm_rows)
     partitions = partitions.zip(np.cumsum([0] + [part.kept for part in summaries]).tolist())
     share = subsample_share(roles, summary)
-    values, position = draw_subsample(partitions, levels, share, seed)
+    values, position = draw_subsample(partitions, levels, roles.parsed.absorbed, share, seed)
+    adoption, drawn_by = None, roles.parsed.absorbed
+    if request.absorbs and (found := find_adoption(roles, summary, levels, values, partitions)):
+        timeline, spells = found
+        roles = absorbing(roles, summary, request, [timeline.unit, timeline.time])
+        adoption = timeline.adoption(spells, roles.parsed.absorbed, levels)
+    if roles.parsed.absorbed != drawn_by:
+        values, position = draw_subsample(partitions, levels, roles.parsed.absorbed, share, seed)
+    roles = with_clusters(roles, summary, request, adoption)
     encoder = learn_encoder(roles, levels, summary, values)
     subsample = encoder.encode(values, position)
     chunks = Chunks([subsample]) if share == 1 else partitions.map(encoder.partition_rows)
 
     names, terms = _covariate_names(encoder)
     treatments = tuple(_treatment(part, levels, summary, values) for part in encoder.doses)
-    schema, notes = describe_schema(roles, encoder, summary, chunks, subsample, treatments, terms)
+    schema, notes = describe_schema(
+        roles, encoder, summary, chunks, subsample, treatments, terms, adoption
+    )
+    notes += unabsorbed_note(
+        fine * (request.treated and not request.as_written and not roles.propensity)
+    )
     notes += checks.check_subsample(roles, encoder, subsample, treatments, terms)
-    clusters = len(levels.labels[roles.cluster]) if roles.cluster else None
+    clusters = encoder.sizes(roles.clusters)
+    if clusters and roles.strata:
+        clusters = (int(schema.strata.sum()),)
     outcome = encoder.outcome
     description = Description(
         formula=request.formula,
@@ -106,9 +129,11 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
         dropped=summary.rows - summary.kept,
         reasons=summary.reasons,
         clusters=clusters,
-        notes=tuple(notes + checks.notes(roles, summary, clusters)),
+        notes=tuple(notes + checks.notes(roles, summary, min(clusters, default=None))),
     )
-    sample = Sample(chunks, subsample, schema, summary.kept, clusters or summary.kept, seed)
+    sample = Sample(
+        chunks, subsample, schema, summary.kept, max(clusters, default=summary.kept), seed
+    )
     return Design(sample, description, frame, roles.parsed.dose_terms)
 
 
@@ -149,7 +174,7 @@ def _levels(
         declared = kind == "ordered" or (kind == "category" and not frame.lazy)
         order = summary.declared_order(variable) if declared else None
         # Clusters are numbered as they appear, so that their labels decide nothing.
-        found = list(own) if variable == roles.cluster else ordered_levels(own, order)
+        found = list(own) if variable in roles.clusters else ordered_levels(own, order)
         if few and variable == roles.parsed.treatments[0].variables[0]:
             found = [bool(label) for label in found] if kind == "flag" else found
             check_arms(few[0].columns[0], own, least_arm_rows)

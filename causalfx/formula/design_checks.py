@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from causalfx.data.rows import Rows
-from causalfx.errors import DataError, listing
+from causalfx.data.rows import Array, Rows
+from causalfx.errors import DataError, FormulaError, listing
 from causalfx.formula.column_summary import FEW_VALUES, ColumnSummary, Reader
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.factors import Variable
-from causalfx.formula.roles import Roles
+from causalfx.formula.fixed_effects import check_absorbed
+from causalfx.formula.roles import Request, Roles
 from causalfx.formula.terms import Columns
 from causalfx.formula.text_checks import check_labels, check_no_blanks, check_spellings
 from causalfx.formula.treatment import Treatment
@@ -40,20 +41,34 @@ def check_kinds(roles: Roles, kinds: dict[str, str]) -> None:
             )
 
 
-def check_summary(roles: Roles, reader: Reader, summary: ColumnSummary, missing: str) -> None:
+def check_absorbs(roles: Roles, request: Request) -> None:
+    if roles.parsed.absorbed and not request.absorbs:
+        raise FormulaError(
+            "Fixed effects after | need a treatment, the default method or 'linear', and no "
+            "learner= or propensity=. Otherwise write C(group), if its levels are few and large."
+        )
+
+
+def check_complete(summary: ColumnSummary, missing: str) -> None:
     if missing == "raise" and set(summary.dropped) - {"zero weight"}:
         raise DataError(
             f"Some rows are incomplete ({summary.reasons}). Fill them in, or pass missing='drop'."
         )
     check_enough(summary.kept, f" of {summary.rows:,} ({summary.reasons})" * bool(summary.dropped))
+
+
+def check_summary(roles: Roles, reader: Reader, summary: ColumnSummary) -> None:
     _check_by(roles, summary)
     for variable in filter(reader.labelled, reader.variables):
         counts = summary.counts[variable]
         _check_not_rounded(variable.column, counts)
-        if variable in (roles.cluster, roles.by):
+        if variable in (*roles.identifiers, roles.by):
             check_no_blanks(variable.column, counts)
-        if variable == roles.cluster:
+        if variable in roles.parsed.absorbed:
+            check_absorbed(variable.column, counts, summary.kept)
+        if variable in roles.clusters and not roles.strata:  # labels may recur across strata
             check_clusters(len(counts), variable.column)
+        if variable in roles.identifiers and variable.as_levels:
             labels = [label for label in counts if isinstance(label, str)]
             check_spellings(variable.column, labels, identifiers=True)
         else:
@@ -91,6 +106,14 @@ def check_clusters(clusters: int, name: str) -> None:
         raise DataError(
             f"{name} has only {clusters} clusters, and at least {LEAST_CLUSTERS} are needed to "
             "estimate how much they vary. Cluster at a finer level, or adjust for them with C()."
+        )
+
+
+def check_strata(column: str, labels: Iterable, sizes: Array) -> None:
+    if lonely := [repr(label) for label, size in zip(labels, sizes) if size < 2]:
+        raise DataError(
+            f"A stratum needs two sampling units to show how they vary, and {column} = "
+            f"{listing(lonely)} has one. Merge it with a similar stratum."
         )
 
 
@@ -161,7 +184,7 @@ def check_subsample(
     for term, values in zip(terms, subsample.numeric.T):
         if term in bare:
             check_not_id(term, values)
-    sizes = [len(encoder.levels.labels[factor]) for factor in encoder.factors]
+    sizes = encoder.sizes(encoder.factors)
     # The head of sorted data may hold one arm only, so the rows are taken evenly.
     rows = subsample[:: max(len(subsample) // max(CHECKED_ROWS, 2 * len(terms)), 1)]
     dummies = [codes[:, None] == np.arange(size) for codes, size in zip(rows.codes.T, sizes)]

@@ -61,10 +61,15 @@ class Encoder:
     factors: tuple[Variable, ...]
     splitters: tuple[Variable, ...] = ()
     weights: Variable | None = None
-    cluster: Variable | None = None
+    clusters: tuple[Variable, ...] = ()
+    strata: Variable | None = None
+    absorbed: tuple[Variable, ...] = ()
     by: Variable | None = None
     propensity: Variable | float | None = None
     weight_scale: float = 1.0
+
+    def sizes(self, variables: tuple[Variable, ...]) -> tuple[int, ...]:
+        return tuple(len(self.levels.labels[variable]) for variable in variables)
 
     def encode(self, values: Values, position: Array) -> Rows:
         count = len(position)
@@ -79,13 +84,19 @@ class Encoder:
         def matrix(parts: Any, dtype: type = np.float64) -> Array:
             return _side_by_side([evaluate(part) for part in parts], count, dtype)
 
+        unit = evaluate(self.clusters[0]).astype(np.int64) if self.clusters else position
+        if self.strata is not None:  # surveys number their clusters afresh in each stratum
+            unit = unit * len(self.levels.labels[self.strata]) + evaluate(self.strata)
+        starts = np.cumsum([0, *self.sizes(self.absorbed)], dtype=np.int32)[:-1]
         return Rows(
             outcome=matrix([self.outcome])[:, 0],
             dose=matrix(self.doses),
             numeric=matrix(self.numeric),
             codes=matrix(self.factors, np.int32),
             weight=evaluate(self.weights, 1.0) / self.weight_scale,
-            unit=position if self.cluster is None else evaluate(self.cluster).astype(np.int64),
+            unit=unit,
+            crossed=matrix(self.clusters[1:], np.int64),
+            absorbed=matrix(self.absorbed, np.int32) + starts,
             position=position,
             level=evaluate(self.by).astype(np.int32),
             splitters=matrix(self.splitters),

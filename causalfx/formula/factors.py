@@ -21,6 +21,10 @@ R_SPELLINGS = {
     "s": "the bare column, which the default method already smooths",
     "offset": "the rate as the outcome, as in I(count / exposure)",
 }
+OUT_OF_SCOPE = {
+    **dict.fromkeys(["i", "sunab"], "event studies. For those use pyfixest. For levels write C()"),
+    **dict.fromkeys(["iv", "ivreg"], "instrumental variables. For those use pyfixest"),
+}
 _QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(%in%|[^\W\d][\w.]*)(\s*\()?""")
 ARITHMETIC = ast.Add | ast.Sub | ast.Mult | ast.Div | ast.Pow
 
@@ -76,6 +80,8 @@ def name_factor(name: str, columns: list[str]) -> Factor:
         return column_factor(name_factor(name[2:], columns).label, as_levels=name[0] == "i")
     if name not in columns:
         hint = " For an interaction write a:b, or a*b." if "#" in name else ""
+        if name in ("EntityEffects", "TimeEffects"):  # as linearmodels has them
+            hint = " Write fixed effects after a bar, as in y ~ treat(d) + x | firm + year."
         raise FormulaError(no_such_column(name, columns) + hint)
     return column_factor(name)
 
@@ -212,6 +218,8 @@ class _Aliaser(ast.NodeTransformer):
             return self._name(name_factor(str(node.args[0].value), self.columns).variables[0])
         if name is None:
             node.func = self.visit(node.func)
+        elif name in OUT_OF_SCOPE:
+            raise FormulaError(f"causalfx has no {OUT_OF_SCOPE[name]}.")
         elif name not in KNOWN_NAMES:
             remedy = f"Write {R_SPELLINGS[name]}." if name in R_SPELLINGS else ""
             raise FormulaError(

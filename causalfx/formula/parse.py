@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
-from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Token
 
 from causalfx.errors import FormulaError, listing
-from causalfx.formula.factors import Factor, code_factor, column_factor, name_factor
+from causalfx.formula.factors import Factor, Variable, code_factor, column_factor, name_factor
+from causalfx.formula.tokens import INSTRUMENTS, is_operand, pointing_at, split_at_bar
 
 type Term = tuple[Factor, ...]  # a product of factors
 MOST_TERMS = 2000
@@ -23,6 +23,7 @@ class Parsed:
     treatments: tuple[Factor, ...]
     covariates: tuple[Term, ...]
     dose_terms: tuple[Term, ...]  # every term that contains a treatment, as written
+    absorbed: tuple[Variable, ...]  # as fixed effects
 
 
 def term_label(term: Term) -> str:
@@ -33,8 +34,10 @@ def parse(formula: str, columns: list[str], reserved: Collection[str]) -> Parsed
     """The dot stands for every column that is not `reserved` and has no other role."""
     if not isinstance(formula, str):
         raise FormulaError(f"The first argument must be a formula such as {EXAMPLE}.")
-    tokens = _tokens(formula)
-    factors = {i: _factor(formula, t, columns) for i, t in enumerate(tokens) if _is_operand(t)}
+    tokens, after_bar = split_at_bar(formula)
+    absorbed = tuple(dict.fromkeys(_absorbed(formula, token, columns) for token in after_bar))
+    fixed = {variable.column for variable in absorbed}
+    factors = {i: _factor(formula, t, columns) for i, t in enumerate(tokens) if is_operand(t)}
     if len(tokens) < 3 or 0 not in factors or not tokens[1].token.startswith("~"):
         raise FormulaError(
             f"A formula has one outcome, then ~, then terms, as in {EXAMPLE}. For arithmetic "
@@ -43,7 +46,7 @@ def parse(formula: str, columns: list[str], reserved: Collection[str]) -> Parsed
     outcome = factors[0]
     treatments = tuple({f.code: f for f in factors.values() if f.treated}.values())
     doses = [column for factor in treatments for column in factor.columns]
-    dotted = [c for c in columns if c not in {*reserved, *outcome.columns, *doses}]
+    dotted = [c for c in columns if c not in {*reserved, *fixed, *outcome.columns, *doses}]
     _check_removals(formula, tokens, factors)
     terms = _expand(formula, tokens, factors, [column_factor(column) for column in dotted])
 
@@ -54,34 +57,32 @@ def parse(formula: str, columns: list[str], reserved: Collection[str]) -> Parsed
     treatments = tuple(factor for factor in treatments if factor.code in used)
     _check_roles(outcome, treatments, terms)
     covariates = tuple(term for term in terms if not has_dose(term))
-    return Parsed(outcome, treatments, covariates, tuple(filter(has_dose, terms)))
+    _check_absorbed(fixed, [*outcome.columns[: outcome.bare], *doses], covariates)
+    return Parsed(outcome, treatments, covariates, tuple(filter(has_dose, terms)), absorbed)
 
 
-def _tokens(formula: str) -> list[Token]:
-    try:
-        tokens = list(tokenize(formula))
-    except FormulaicError:
-        raise FormulaError(f"A bracket, quote or backtick is left open in: {formula}") from None
-    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None]):
-        if token.kind is Token.Kind.OPERATOR and "|" in token.token:
-            raise _at(
-                formula,
-                token,
-                "| has several meanings in R and none here. Use by= for a curve in each group, "
-                "split_on= to choose what defines subgroups, or C(group) for fixed effects.",
-            )
-        if token.kind is Token.Kind.OPERATOR and token.token in ("^", "**") and before and after:
-            if before.token != ")":
-                power = f"I({before.token}**{after.token})".replace("treat(", "(")
-                raise _at(formula, token, f"In a formula this is not a power. Write {power}.")
-        elif before and _is_operand(before) and _is_operand(token):
-            raise _at(
-                formula,
-                token,
-                "Join terms with +, and put backticks around a name that has spaces or symbols, "
-                "as in `my income`. For an interaction write a:b, or a*b.",
-            )
-    return tokens
+def _absorbed(formula: str, token: Token, columns: list[str]) -> Variable:
+    factor = _factor(formula, token, columns)
+    if factor.treated or not factor.bare:
+        raise pointing_at(
+            formula, token, "After | come plain columns. Add this to the data as one."
+        )
+    return Variable(factor.columns[0], as_levels=True)
+
+
+def _check_absorbed(absorbed: set[str], own: list[str], covariates: tuple[Term, ...]) -> None:
+    if both := absorbed & {*own}:
+        raise FormulaError(
+            f"{listing(both)} is the outcome or the treatment, so it cannot be a fixed effect. "
+            "Remove it after the bar."
+        )
+    variables = {v for term in covariates for factor in term for v in factor.variables}
+    repeated = {variable.column for variable in variables if not variable.as_levels}
+    if repeated and repeated < absorbed:
+        raise FormulaError(
+            f"{listing(sorted(repeated))} stands on both sides of |, as in R's ivreg. "
+            f"{INSTRUMENTS} For fixed effects, name each column once."
+        )
 
 
 def _check_removals(formula: str, tokens: list[Token], factors: dict[int, Factor]) -> None:
@@ -94,7 +95,7 @@ def _check_removals(formula: str, tokens: list[Token], factors: dict[int, Factor
             and tokens[index - 1].token == "-"
             and not (dotted or earlier >= {*factor.columns})
         ):
-            raise _at(
+            raise pointing_at(
                 formula,
                 tokens[index],
                 f"- removes a term, and {factor.label} was never added. List each covariate with "
@@ -102,26 +103,12 @@ def _check_removals(formula: str, tokens: list[Token], factors: dict[int, Factor
             )
 
 
-def _is_operand(token: Token) -> bool:
-    return token.kind in (Token.Kind.NAME, Token.Kind.PYTHON)
-
-
-def _at(formula: str, token: Token, message: str) -> FormulaError:
-    """An error that points at its place in the formula."""
-    start, end = token.source_start or 0, (token.source_end or 0) + 1
-    left = max(start - 50, 0)
-    shown = formula[left : end + 20].replace("\n", " ")
-    return FormulaError(
-        f"{message}\n\n    {shown}\n    {' ' * (start - left)}{'^' * (end - start)}"
-    )
-
-
 def _factor(formula: str, token: Token, columns: list[str]) -> Factor:
     try:
         read = name_factor if token.kind is Token.Kind.NAME else code_factor
         return read(token.token, columns)
     except FormulaError as error:
-        raise _at(formula, token, str(error)) from None
+        raise pointing_at(formula, token, str(error)) from None
 
 
 def _expand(
@@ -150,7 +137,9 @@ def _expand(
             size = sizes.pop()
         elif words[-1] in ("**", "^") and word.isdigit():
             if last == 1:
-                raise _at(formula, token, "In a formula this is not a power. Write I(x**2).")
+                raise pointing_at(
+                    formula, token, "In a formula this is not a power. Write I(x**2)."
+                )
             bound = max(bound, last ** min(int(word), 20) // 2 ** min(int(word), 3))
         if size and words[-1] in ("*", ":"):
             size = (last + 1) * (size + 1) - 1 if words[-1] == "*" else last * size

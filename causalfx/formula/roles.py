@@ -1,6 +1,7 @@
 """What the user asked for: the formula, and the columns that the other arguments name."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -23,13 +24,20 @@ class Request:
     treated: bool = True  # whether the formula must have a treatment, or must not
     as_written: bool = False  # whether terms with the treatment in them will be fitted
     least_arm_rows: int = LEAST_ARM_ROWS
+    strata: Any = None
+    absorbs: bool = False  # whether the method can absorb fixed effects
+
+    @property
+    def split_columns(self) -> list[Any]:
+        return _as_list("split_on", self.split_on)
 
 
 @dataclass(frozen=True)
 class Roles:
     parsed: Parsed
     weights: Variable | None
-    cluster: Variable | None
+    clusters: tuple[Variable, ...]
+    strata: Variable | None
     by: Variable | None
     propensity: Variable | float | None
     splitters: tuple[Variable, ...]
@@ -37,18 +45,25 @@ class Roles:
     @staticmethod
     def of(request: Request, columns: list[str]) -> Roles:
         weights = _named("weights", request.weights, columns)
-        cluster = _named("cluster", request.cluster, columns, as_levels=True)
+        clusters = _all_named("cluster", request.cluster, columns, as_levels=True)
+        strata = _named("strata", request.strata, columns, as_levels=True)
+        if len(clusters) + (strata is not None) > 2:
+            raise DataError(
+                "cluster= takes one or two columns, and only one beside strata=. For stages that "
+                "are nested, such as schools in districts, name the coarsest alone."
+            )
         by = _named("by", request.by, columns, as_levels=True)
         propensity: Any = request.propensity
         if isinstance(propensity, Real):
             propensity = float(propensity)
         else:
             propensity = _named("propensity", propensity, columns)
-        reserved = [v.column for v in (weights, cluster, by, propensity) if isinstance(v, Variable)]
+        named = (weights, *clusters, strata, by, propensity)
+        reserved = [variable.column for variable in named if isinstance(variable, Variable)]
         parsed = parse(request.formula, columns, reserved)
         _check_treatments(parsed, request)
         doses = [factor.columns[0] for factor in parsed.treatments]
-        chosen = _split_columns(request.split_on, columns)
+        chosen = [each.column for each in _all_named("split_on", request.split_on, columns)]
         whole_outcome = parsed.outcome.columns if len(parsed.outcome.columns) == 1 else []
         for column in [*chosen, *([by.column] if by else [])]:
             if column in whole_outcome + doses:
@@ -66,7 +81,7 @@ class Roles:
         by_column = {v.column: v for v in _columns(parsed.covariates)}
         splitters = [by_column[column] for column in chosen or by_column] if request.splits else []
         ordered = tuple(sorted(splitters, key=lambda variable: variable.column))
-        return Roles(parsed, weights, cluster, by, propensity, ordered)
+        return Roles(parsed, weights, tuple(clusters), strata, by, propensity, ordered)
 
     @property
     def covariates(self) -> list[Term]:
@@ -74,9 +89,29 @@ class Roles:
         return sorted(self.parsed.covariates, key=term_label)
 
     @property
+    def plain_terms(self) -> dict[Term, Variable]:
+        """The covariates that are one column, as it is or in C()."""
+        return {t: t[0].variables[0] for t in self.covariates if len(t) == 1 and t[0].bare}
+
+    def factors(self, labelled: Collection[Variable]) -> list[Variable]:
+        return [variable for variable in self.plain_terms.values() if variable in labelled]
+
+    @property
+    def identifiers(self) -> set[Variable]:
+        """What labels rows without becoming columns of a design, so has no limit on its levels."""
+        return {*self.clusters, *self.parsed.absorbed, *filter(None, [self.strata])}
+
+    @property
     def variables(self) -> list[Variable]:
         terms = [(self.parsed.outcome,), *self.parsed.dose_terms, *self.parsed.covariates]
-        others = (self.weights, self.cluster, self.by, self.propensity)
+        others = (
+            *self.parsed.absorbed,
+            self.weights,
+            *self.clusters,
+            self.strata,
+            self.by,
+            self.propensity,
+        )
         return list(dict.fromkeys(_columns(terms) + [v for v in others if isinstance(v, Variable)]))
 
     def with_arms(self) -> Roles:
@@ -100,7 +135,7 @@ def _named(role: str, name: Any, columns: list[str], as_levels: bool = False) ->
         return None
     if not isinstance(name, str):
         raise DataError(
-            f"{role}= takes the name of one column, not {type(name).__name__}. Add the values to "
+            f"{role}= takes the name of a column, not {type(name).__name__}. Add the values to "
             f"the data first, as in data=df.assign(my_{role}=values), {role}='my_{role}'."
         )
     if name not in columns:
@@ -110,19 +145,19 @@ def _named(role: str, name: Any, columns: list[str], as_levels: bool = False) ->
     return Variable(name, as_levels)
 
 
-def _split_columns(split_on: Any, columns: list[str]) -> list[str]:
-    if split_on is None:
-        return []
-    names = (
-        list(split_on)
-        if hasattr(split_on, "__len__") and not isinstance(split_on, str)
-        else [split_on]
-    )
-    if not names:
-        raise DataError("split_on= is empty. Name at least one column, or leave it out.")
-    for name in names:
-        _named("split_on", name, columns)
-    return list(dict.fromkeys(names))
+def _as_list(role: str, names: Any) -> list[Any]:
+    if names is None or isinstance(names, str) or not hasattr(names, "__len__"):
+        return [] if names is None else [names]
+    if not len(names):
+        raise DataError(f"{role}= is empty. Name at least one column, or leave it out.")
+    return list(names)
+
+
+def _all_named(
+    role: str, names: Any, columns: list[str], as_levels: bool = False
+) -> list[Variable]:
+    named = (_named(role, name, columns, as_levels) for name in _as_list(role, names))
+    return list(dict.fromkeys(filter(None, named)))
 
 
 def _check_treatments(parsed: Parsed, request: Request) -> None:

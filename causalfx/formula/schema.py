@@ -1,14 +1,17 @@
 """What the core must know about the columns: their ranges, with and without outliers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from causalfx.data.chunks import Chunks
-from causalfx.data.rows import Array, Rows, Schema
+from causalfx.data.rows import Adoption, Array, Panel, Rows, Schema
 from causalfx.formula.column_summary import ColumnSummary
+from causalfx.formula.design_checks import check_clusters, check_strata
 from causalfx.formula.encoder import Encoder
 from causalfx.formula.factors import Variable
+from causalfx.formula.fixed_effects import nested
 from causalfx.formula.roles import Roles
 from causalfx.formula.terms import Columns
 from causalfx.formula.treatment import Treatment
@@ -42,6 +45,22 @@ def _outcome_values(part: Any, summary: ColumnSummary, chunks: Chunks) -> Array:
     return np.concatenate(chunks.map(_telling_outcomes).total())
 
 
+def _units(rows: Rows) -> list[Array]:
+    return [np.unique(rows.unit)]
+
+
+def _strata_sizes(encoder: Encoder, summary: ColumnSummary, chunks: Chunks) -> Array:
+    if encoder.strata is None:
+        return np.zeros(0, int)
+    labels = encoder.levels.labels[encoder.strata]
+    sizes = np.array([summary.counts[encoder.strata][label] for label in labels])
+    if encoder.clusters:
+        sizes = np.bincount(np.unique(np.concatenate(chunks.map(_units).total())) % len(labels))
+        check_clusters(int(sizes.sum()), encoder.clusters[0].column)
+    check_strata(encoder.strata.column, labels, sizes)
+    return sizes
+
+
 def describe_schema(
     roles: Roles,
     encoder: Encoder,
@@ -50,6 +69,7 @@ def describe_schema(
     subsample: Rows,
     treatments: tuple[Treatment, ...],
     terms: list[str],
+    adoption: Adoption | None,
 ) -> tuple[Schema, list[str]]:
     notes: list[str] = []
     limits, outlying = [], []
@@ -81,13 +101,18 @@ def describe_schema(
         arms=len(treatments[0].levels) if treatments else 0,
         binary=bool(np.isin(outcomes, (0, 1)).all()),
         outcome_limits=outcome_limits,
-        factor_sizes=tuple(len(encoder.levels.labels[factor]) for factor in encoder.factors),
+        factor_sizes=encoder.sizes(encoder.factors),
         limits=np.reshape(limits, (-1, 2)),
         outlying=np.array(outlying, dtype=bool),
         dose_tails=np.transpose(dose_tails),
         dose_fences=np.reshape(dose_fences, (-1, 2)),
-        clustered=roles.cluster is not None,
+        clustered=bool(roles.clusters),
+        strata=_strata_sizes(encoder, summary, chunks),
+        panel=None,
     )
+    if encoder.absorbed:
+        inside = nested(subsample.absorbed, schema.clusters(subsample))
+        schema = replace(schema, panel=Panel(encoder.sizes(encoder.absorbed), inside, adoption))
     return schema, notes
 
 

@@ -1,4 +1,4 @@
-"""The subsample: a random sample, drawn by row position, that is small enough for memory."""
+"""The subsample: a random sample, drawn by row or by level, that is small enough for memory."""
 
 from functools import partial
 
@@ -6,9 +6,10 @@ import numpy as np
 from pandas.api.types import union_categoricals
 
 from causalfx.data.chunks import Chunks
-from causalfx.data.rows import Array, scramble
+from causalfx.data.rows import Array, draws_levels, scramble
 from causalfx.formula.column_summary import FEW_VALUES, ColumnSummary
 from causalfx.formula.encoder import Levels
+from causalfx.formula.factors import Variable
 from causalfx.formula.roles import Roles
 from causalfx.formula.terms import Values
 
@@ -39,17 +40,22 @@ def subsample_share(roles: Roles, summary: ColumnSummary) -> float:
     return 1.0 if summary.kept < 2 * size else size / summary.kept
 
 
-def _subsample_part(levels: Levels, share: float, seed: int, part: tuple) -> tuple[Values, Array]:
+def _subsample_part(
+    levels: Levels, whole: Variable | None, share: float, seed: int, part: tuple
+) -> tuple[Values, Array]:
     values, kept = levels.read(part[0])
     position = part[1] + np.arange(kept.sum())
-    chosen = np.flatnonzero(scramble(position, seed, SUBSAMPLE_STREAM) < share)
+    drawn = position if whole is None else values[whole].codes
+    chosen = np.flatnonzero(scramble(drawn, seed, SUBSAMPLE_STREAM) < share)
     return {variable: column[chosen] for variable, column in values.items()}, position[chosen]
 
 
 def draw_subsample(
-    partitions: Chunks, levels: Levels, share: float, seed: int
+    partitions: Chunks, levels: Levels, absorbed: tuple[Variable, ...], share: float, seed: int
 ) -> tuple[Values, Array]:
-    parts, positions = zip(*partitions.map(partial(_subsample_part, levels, share, seed)).collect())
+    whole = next((v for v in absorbed if draws_levels(len(levels.labels[v]), share)), None)
+    draw = partial(_subsample_part, levels, whole, share, seed)
+    parts, positions = zip(*partitions.map(draw).collect())
     if len(parts) == 1:
         return parts[0], positions[0]
     values = {

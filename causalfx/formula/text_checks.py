@@ -27,8 +27,8 @@ def check_labels(column: str, counts: Counter, rows: int, declared: bool) -> Non
         many = f"over {MOST_LEVELS:,}" if len(counts) > MOST_LEVELS else f"{len(counts):,}"
         raise DataError(
             f"{column} has {many} distinct labels in {rows:,} rows, so it looks like an ID and "
-            f"cannot be adjusted for. Leave it out (with a dot, write . - {column}), or pass it as "
-            f"cluster= if rows share it. A factor may have up to {MOST_LEVELS:,} levels."
+            f"cannot be a covariate. Leave it out (with a dot, write . - {column}). If rows share "
+            f"it, pass it as cluster=, or absorb it by ending the formula with | {column}."
         )
     if marks and not declared:
         raise DataError(

@@ -142,21 +142,32 @@ def family_words(family: Family) -> str:
 
 def rows_words(about: Description) -> str:
     words = f"{about.nobs:,} used"
-    if about.encoder.cluster:
-        words += f", in {about.clusters:,} clusters of {about.encoder.cluster.column}"
+    ways = zip(about.clusters, about.encoder.clusters)
+    if clusters := [f"{count:,} clusters of {way.column}" for count, way in ways]:
+        words += f", in {listing(clusters)}"
+    if strata := about.encoder.strata:
+        words += f", in {len(about.encoder.levels.labels[strata]):,} strata of {strata.column}"
     if about.encoder.weights:
         words += f", weighted by {about.encoder.weights.column}"
     return words + (f", {about.dropped:,} dropped ({about.reasons})" if about.dropped else "")
 
 
 def adjusted_words(about: Description) -> str:
-    return f"adjusted for {listing(about.adjusted, 12)}" if about.adjusted else "no covariates"
+    words = f"adjusted for {listing(about.adjusted, 12)}" if about.adjusted else "no covariates"
+    sets = listing(variable.column for variable in about.encoder.absorbed)
+    return words + f", with fixed effects of {sets}" * bool(sets)
 
 
 def assumption(about: Description) -> str:
     treatment = listing(each.name for each in about.treatments)
     if about.encoder.propensity is not None:
         return f"{treatment} was assigned at random, with the probability given in propensity=."
+    if sets := listing(variable.column for variable in about.encoder.absorbed):
+        return (
+            f"The fixed effects of {sets}{' and the covariates' * bool(about.adjusted)} capture "
+            f"every common cause of {treatment} and {about.outcome} (the data cannot confirm "
+            f"this), and {treatment} acts on its own row alone."
+        )
     if not about.adjusted:
         return f"{treatment} is as good as randomly assigned (the data cannot confirm this)."
     covariates = listing(about.adjusted) if len(about.adjusted) <= 3 else "The covariates"

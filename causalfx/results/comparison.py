@@ -69,7 +69,11 @@ class Comparison(Reported):
         foot = {
             "Outcome": outcomes if len(set(outcomes)) > 1 else [],
             "Rows": [f"{about.nobs:,}" for about in abouts],
-            "Clusters": [f"{about.clusters:,}" if about.clusters else "" for about in abouts],
+            "Clusters": [" and ".join(map("{:,}".format, about.clusters)) for about in abouts],
+            "Fixed effects": [
+                ", ".join(v.column for v in f._about.encoder.absorbed) * (_method(f) != "direct")
+                for f in self._fits.values()
+            ],
             "Weights": [
                 about.encoder.weights.column if about.encoder.weights else "" for about in abouts
             ],

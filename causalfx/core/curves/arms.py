@@ -23,7 +23,7 @@ from causalfx.core.nuisance.weighting import Weighting
 from causalfx.data.rows import Array, Rows, Sample, Schema
 
 
-def _indicators(arms: int, doses: Array) -> Array:
+def indicators(arms: int, doses: Array) -> Array:
     return np.eye(arms)[doses[:, 0].astype(int)]
 
 
@@ -63,22 +63,23 @@ def _unmatched(study: Study, nuisances: Nuisances) -> Array:
 def by_regression(study: Study, nuisances: Nuisances) -> Curve:
     """Standardise the outcome model. Its terms in the propensity make it doubly robust."""
     sample, model, arms = study.sample, nuisances.model, study.sample.schema.arms
-    mass = (
-        everyone
-        if study.population == "all"
-        else partial(_mass, Weighting.of(study), nuisances.predictors)
-    )
+    mass = study.comparisons or everyone
+    if study.population != "all" and not study.comparisons:
+        mass = partial(_mass, Weighting.of(study), nuisances.predictors)
     standardiser = Standardiser.of(sample, Table(sample.subsample), model, model.coef, mass=mass)
     sums, events = sample.total(OnTable((standardiser.measure, partial(_events, arms))))
     label = "The doubly robust means of a regression on the covariates and the propensity"
+    if study.comparisons:
+        label = "The means of a regression within levels"
     linked = standardiser.curve(sums, label, floor=False)
 
     # Arms are compared on the outcome's own scale, which holds even if one has no events.
     means = model.family.mean(standardiser.on_grid @ linked.coef)
     jacobian = model.family.variance(means)[:, None] * standardiser.on_grid
-    missed_events = continuity_correction(events, study.event_size) / events[0] ** 2
-    unseen = np.diag(missed_events + _unmatched(study, nuisances))
-    bias = jacobian @ linked.bias @ jacobian.T + unseen
+    bias = jacobian @ linked.bias @ jacobian.T
+    if not study.comparisons:  # within levels no arm has a mean or a propensity of its own
+        missed_events = continuity_correction(events, study.event_size) / events[0] ** 2
+        bias += np.diag(missed_events + _unmatched(study, nuisances))
     noise = _with_arm_df(linked.noise.mapped(jacobian), sample)
     contrasts = np.eye(arms)[1:] - np.eye(arms)[0]
     shifts = contrasts @ jacobian @ standardiser.errors.leftover
@@ -86,7 +87,7 @@ def by_regression(study: Study, nuisances: Nuisances) -> Curve:
         model.design, shifts, np.diag(contrasts @ noise.covariance @ contrasts.T)
     )
     return Curve(
-        partial(_indicators, arms),
+        partial(indicators, arms),
         means,
         means - jacobian @ linked.gap,
         noise,
@@ -130,7 +131,7 @@ def by_scores(study: Study, nuisances: Nuisances) -> Curve:
     if study.learner is not None:
         label += f", on {learner_name(study.learner)}"
     return Curve(
-        partial(_indicators, arms),
+        partial(indicators, arms),
         means,
         means,
         _with_arm_df(noise, sample),

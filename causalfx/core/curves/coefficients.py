@@ -25,6 +25,9 @@ class Coefficients:
             coef.combine(np.linalg.pinv(coordinates[:, kept]) / size[kept, None]),
         )
 
+    def without_intercept(self) -> Coefficients:
+        return Coefficients(self.names[1:], self.estimates[1:])
+
 
 def _references_last(widths: list[int]) -> Array:
     """An order of the columns in which each term's first is the one to be found redundant."""

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from causalfx.core.curves.coefficients import Coefficients
 from causalfx.core.inference.estimates import Estimates, matrix_root
-from causalfx.core.inference.sandwich import Noise
+from causalfx.core.inference.sandwich import Noise, Shared
 from causalfx.core.model.covariates import variables_of
 from causalfx.core.model.families import Family
 from causalfx.core.model.terms import Specification
@@ -64,6 +64,7 @@ class Curve:
     slopes: Estimates | None = None  # of the partially linear model, one for each dose
     leftover: Leftover | None = None
     coefficients: Coefficients | None = None  # of a regression as written
+    pretrend: tuple[float, float] | None = None  # a test of the untreated rows, and its p-value
     domain: tuple[float, float] = (-np.inf, np.inf)  # the doses that the method has estimated
     adjusted: bool = True
     as_written: bool = False  # whether it is the formula's own shape, in the user's units
@@ -78,15 +79,12 @@ class Curve:
         def padded(matrix: Any) -> Any:
             return linalg.block_diag(0.0, matrix) if np.ndim(matrix) else matrix
 
-        by_cluster = self.noise.by_cluster
-        if by_cluster is not None:
-            by_cluster = by_cluster[0], np.pad(by_cluster[1], ((0, 0), (1, 0)))
         return replace(
             self,
             basis=_Prefixed(mean, self.basis, self.family),
             coef=np.r_[1.0, 0 * self.coef],
             undersmoothed=np.r_[0.0, self.undersmoothed],
-            noise=Noise(padded(self.noise.covariance), self.noise.df, by_cluster),
+            noise=self.noise.mapped(np.eye(len(self.coef) + 1, len(self.coef), -1)),
             bias=padded(self.bias),
             null_bias=padded(self.null_bias),
             label=label,
@@ -121,7 +119,7 @@ class CurveSet:
             return matrix_root(noise + linalg.block_diag(*blocks))
 
         gaps = linalg.block_diag(*(curve.gap[:, None] for curve in curves))
-        light = tuple(replace(c, noise=replace(c.noise, by_cluster=None)) for c in curves)
+        light = tuple(replace(c, noise=replace(c.noise, shared=())) for c in curves)
         return CurveSet(
             light, np.split(np.c_[root("bias"), gaps], edges), np.split(root("null_bias"), edges)
         )
@@ -147,10 +145,8 @@ class CurveSet:
 
 
 def _covariance(first: Noise, second: Noise) -> Array:
-    """Curves on separate rows are related only through the clusters that they share."""
+    """Curves on separate rows are related only through the clusters or strata that they share."""
     if first is second:
         return first.covariance
-    if first.by_cluster is None or second.by_cluster is None:
-        return np.zeros((len(first.covariance), len(second.covariance)))
-    _, i, j = np.intersect1d(first.by_cluster[0], second.by_cluster[0], return_indices=True)
-    return first.by_cluster[1][i].T @ second.by_cluster[1][j]
+    none = np.zeros((len(first.covariance), len(second.covariance)))
+    return sum(map(Shared.covariance, first.shared, second.shared), none)

@@ -4,7 +4,7 @@ import numpy as np
 
 from causalfx.core.curves.curve import Curve
 from causalfx.core.curves.parametric import covariate_design
-from causalfx.core.inference.sandwich import Noise, effective_units
+from causalfx.core.inference.sandwich import Noise, Shared, effective_units
 from causalfx.core.model.regression import least_squares
 from causalfx.core.model.ridge import whitener
 from causalfx.core.model.treatment import GridBasis, coefficients
@@ -50,7 +50,7 @@ def fit(study: Study, basis: GridBasis) -> Curve:
         effective_units(np.bincount(np.unique(rows.unit, return_inverse=True)[1], rows.weight)) - 6,
         REPLICATES,
     )
-    shared = (np.arange(REPLICATES), errors) if sample.schema.clustered else None
+    shared = (Shared(1, np.arange(REPLICATES), errors),) * sample.schema.clustered
     label = "Generalised propensity score, with bootstrap intervals that assume its quadratic model"
     noise = Noise(errors.T @ errors, max(df, 2), shared)
     return Curve(basis.exact, coef, coef, noise, study.family.unlinked(), label)

@@ -7,12 +7,17 @@ import numpy as np
 
 from causalfx.core.curves.coefficients import Coefficients
 from causalfx.core.curves.curve import Curve
+from causalfx.core.curves.standardise import everyone
 from causalfx.core.inference.estimates import Estimates, matrix_root
 from causalfx.core.inference.sandwich import RegressionInfluence, effective_units
+from causalfx.core.inference.within import WithinInfluence
+from causalfx.core.model.absorption import within
+from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import Family, Poisson
 from causalfx.core.model.regression import (
     as_written,
     glm,
+    glm_within,
     least_squares,
     multinomial_logit,
     with_constant,
@@ -45,11 +50,14 @@ class _Standardised:
     family: Family
     share: Array
     directions: Array
+    offsets: Array | float = 0.0  # the fixed effects
+    level_means: Array | None = None  # of the dose's part of the design, in each row's levels
 
     def means(self, doses: Array) -> tuple[Array, Array]:
         terms = (self.written.at(doses) - self.centre) @ self.mixing
         size = self.fixed.shape[1]
-        return terms, self.family.mean(self.fixed @ self.coef[:size] + terms @ self.coef[size:])
+        known = self.offsets + self.fixed @ self.coef[:size]
+        return terms, self.family.mean(known + terms @ self.coef[size:])
 
     def __call__(self, doses: Array) -> Array:
         pieces = min(len(doses), len(doses) * len(self.share) // CELLS + 1)
@@ -61,6 +69,8 @@ class _Standardised:
         on_terms = np.sum(
             terms * (slope if terms.shape[1] > 1 else slope.sum(1)[:, None])[..., None], 1
         )
+        if self.level_means is not None:
+            on_terms -= slope @ self.level_means
         departures = (means - mean[:, None]) @ self.directions
         gradient = np.c_[slope @ self.fixed, on_terms, departures]
         return np.c_[self.family.link(mean), gradient / self.family.variance(mean)[:, None]]
@@ -96,27 +106,45 @@ def _fit(
     label: str,
 ) -> Curve:
     """Regress the outcome on the dose's terms and the `named` columns, and average over rows."""
-    fixed = with_constant(named)
     schema, written = study.sample.schema, study.written.take(rows.position)
-    family = study.family
-    if isinstance(family, Poisson):  # the textbook's exponential, which never turns into a line
-        family = replace(family, knee=1e6 * family.knee)
-    terms = written.observed()
-    centre = terms.mean(0)
-    mixing = _identified(terms - centre, fixed, written.at(written.probes()) - terms)
-    design = np.c_[fixed, (terms - centre) @ mixing]
-    offset = rows.outcome.mean() if family.linear else 0.0
-    coef = glm(rows.outcome - offset, design, weight, family)
-    coef[0] += offset
-    share = rows.weight / rows.weight.sum()
-    shape = _Standardised(
-        written, fixed, centre, mixing, coef, family, share, np.zeros((len(rows), 0))
-    )
+    family, panel, terms = study.family, schema.panel, written.observed()
+    if isinstance(family, Poisson) and panel is None:
+        family = family.exponential()
+    described = rows.weight * (study.comparisons or everyone)(Table(rows))
+    centre, share = terms.mean(0), described / described.sum()
+    changes, varying = written.at(written.probes()) - terms, terms - centre
+    if panel is not None:
+        named, terms = within(rows, panel, named.T).T, within(rows, panel, terms.T).T
+    fixed = with_constant(named)
+    mixing = _identified(terms - terms.mean(0), fixed, changes)
+    design, none = np.c_[fixed, varying @ mixing], np.zeros((len(rows), 0))
+    if panel is None:
+        offset = rows.outcome.mean() if family.linear else 0.0
+        coef = glm(rows.outcome - offset, design, weight, family)
+        coef[0] += offset
+        shape = _Standardised(written, fixed, centre, mixing, coef, family, share, none)
+        fitted = family.mean(design @ coef)
+    else:
+        raw, size = design, fixed.shape[1]
+        coef, design, predictor, absorber = glm_within(rows, panel, raw, family)
+        fitted, level_means = family.mean(predictor), (raw - design)[:, size:]
+        offsets = predictor - design @ coef - level_means @ coef[size:]
+        shape = _Standardised(
+            written,
+            design[:, :size],
+            centre,
+            mixing,
+            coef,
+            family,
+            share,
+            none,
+            offsets,
+            level_means,
+        )
     means = shape.means(written.probes())[1]
     spread = np.linalg.svd(means - (means @ share)[:, None], full_matrices=False)[2]
     shape = replace(shape, directions=spread[:SPREAD_RANK].T)
 
-    fitted = family.mean(design @ coef)
     slope = family.variance(fitted)
     root = whitener(design.T * np.sqrt(weight * slope * len(rows)))
     extra = len(shape.directions.T)
@@ -124,10 +152,15 @@ def _fit(
         bread=np.pad(root.T @ root, ((1, extra), (0, 0))),
         root=root if leverage or schema.clustered else root[:0],
     )
+    free = effective_units(rows.weight) - len(coef)
+    if panel is not None:
+        focus = np.eye(len(coef))[fixed.shape[1] :]
+        influence = WithinInfluence(influence.bread, root, absorber, panel, focus)
+        free -= absorber.df * effective_units(rows.weight) / len(rows)
     direct = np.pad(shape.directions.T * share, ((1 + len(coef), 0), (0, 0)))
     residual = (rows.outcome - fitted) / slope
     meat = influence.meat(design.T, weight * slope, residual, direct, schema.clusters(rows))
-    noise = influence.noise(meat, max(effective_units(rows.weight) - len(coef), 2))
+    noise = influence.noise(meat, max(free, 2))
     notes: tuple[str, ...] = ()
     if schema.arms and (fewest := int(np.bincount(rows.arm).min())) < FEW_ROWS:
         noise = replace(noise, df=fewest - 1)
@@ -138,9 +171,11 @@ def _fit(
     coefficients = Coefficients.of(
         np.c_[np.ones(len(rows)), terms, named],
         [["Intercept"], *written.names, *names],
-        design,
+        design if panel is None else np.c_[fixed, terms @ mixing],
         Estimates(coef, matrix_root(noise.covariance[own, own]), noise.df),
     )
+    if panel is not None:
+        coefficients = coefficients.without_intercept()
     first = np.eye(len(noise.covariance))[0]
     return Curve(
         shape,

@@ -44,7 +44,9 @@ def shift_effect(sample: Sample, nuisances: Nuisances, move: Move) -> Estimates:
     rows, family = table.rows, model.family
     share = rows.weight / rows.weight.sum()
     matrix, moved_matrix = model.design(table), model.design(table, move.to[:, None])
-    before, after = (family.mean(model.offset + model.coef @ m) for m in (matrix, moved_matrix))
+    before, after = (
+        family.mean(model.offsets(rows) + model.coef @ m) for m in (matrix, moved_matrix)
+    )
     ratio = density_ratio(nuisances.densities[0], table, move)
     scores = after - before + (ratio - 1) * (rows.outcome - before)
     estimate = share @ scores

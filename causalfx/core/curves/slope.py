@@ -1,5 +1,6 @@
 """The slope of the partially linear model, y = slope * dose + g(covariates)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,9 +12,24 @@ from causalfx.core.inference.undersmoothed import Functionals, undersmooth
 from causalfx.core.model.covariates import CONSTANT, OnTable, Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Start, Target, fit_model
-from causalfx.core.model.terms import Specification
+from causalfx.core.model.terms import Specification, Term, TreatmentBasis
 from causalfx.core.model.treatment import LineBasis
 from causalfx.data.rows import Array, Sample
+
+
+def partially_linear(
+    outcome: Model, basis: TreatmentBasis, table: Table, added: Sequence[Term] = ()
+) -> Start:
+    """The treatment's own terms and any `added` ones, beside `outcome`'s in the covariates."""
+    kept = [t.treatment is None and t.covariates != CONSTANT for t in outcome.design.terms]
+    own = [*basis.terms(), *added]
+    terms = own + [term for term, keep in zip(outcome.design.terms, kept) if keep]
+    signal, floor = (
+        np.r_[np.ones(len(own)), np.broadcast_to(each, len(kept))[kept]]
+        for each in (outcome.signal, outcome.floor)
+    )
+    start = Start.blank(Specification.of(basis, terms, table), Target(Family()))
+    return replace(start, signal=signal, floor=floor)
 
 
 @dataclass(frozen=True)
@@ -26,17 +42,9 @@ class PartialSlope:
     def of(sample: Sample, table: Table, outcome: Model) -> PartialSlope:
         """g has the outcome model's terms in the covariates."""
         basis = LineBasis.fit(sample)
-        kept = [t.treatment is None and t.covariates != CONSTANT for t in outcome.design.terms]
-        own = basis.terms()
-        design = Specification.of(
-            basis, own + [t for t, keep in zip(outcome.design.terms, kept) if keep], table
-        )
-        signal, floor = (
-            np.r_[np.ones(len(own)), np.broadcast_to(each, len(kept))[kept]]
-            for each in (outcome.signal, outcome.floor)
-        )
-        start = replace(Start.blank(design, Target(Family())), signal=signal, floor=floor)
-        model = undersmooth(fit_model(sample.of(table.rows), table, start))
+        # One step cannot complete a fit whose subsample lacks most of the fixed effects.
+        fitted = sample.of(table.rows) if sample.schema.panel is None else sample
+        model = undersmooth(fit_model(fitted, table, partially_linear(outcome, basis, table)))
         jacobian = np.eye(len(basis.scale), len(model.coef), 1) / basis.scale[:, None]
         return PartialSlope(Functionals.of(model, jacobian, sample))
 

@@ -55,7 +55,7 @@ class Standardiser:
         on_grid, projection = basis.exact(basis.grid()), basis.projection()
         weight = table.rows.weight * mass(table)
         share = weight / weight.sum()
-        means = _means(reported, on_grid, model.design.departures(table, coef))
+        means = _means(reported, on_grid, reported.departures(table))
         mean = means @ share
         # Without a link every dose shares one set of weights.
         slope = share[None] if family.linear else family.variance(means) * share
@@ -71,7 +71,7 @@ class Standardiser:
         """The rows' total departure from the subsample's mean, their weight and influence."""
         model, rows = self.model, table.rows
         weight = rows.weight * self.mass(table)
-        departures = model.design.departures(table, model.coef)
+        departures = model.departures(table)
         to_coef = self.projection / model.family.variance(self.mean)
         if model.family.linear:  # the rows' own coefficients will do, which are far fewer
             direct = np.zeros((len(to_coef), len(rows)))
@@ -107,7 +107,9 @@ class Standardiser:
         noise = errors.noise(meat)
         unseen = np.outer(errors.leftover, errors.leftover)
         if floor:  # a sandwich of few events or clusters can be far too thin
-            unseen = unseen + shortfall(noise.covariance, errors.assumed_noise())
+            # The spread of any fixed effects is in the constant, and must not reach a contrast.
+            own = (slice(int(errors.schema.panel is not None), None),) * 2
+            unseen[own] += shortfall(noise.covariance[own], errors.assumed_noise()[own])
         bias = unseen + errors.shrinkage()
         if corners is not None:  # which the prior, being smooth, does not allow for
             bias = bias + errors.rounding(corners)

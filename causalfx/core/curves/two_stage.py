@@ -8,7 +8,7 @@ import numpy as np
 from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.slope import PartialSlope
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
-from causalfx.core.curves.standardise import Standardiser
+from causalfx.core.curves.standardise import Mass, Standardiser, everyone
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import OnTable, Table
 from causalfx.core.model.fit import Model
@@ -30,6 +30,7 @@ def fit(
     model: Model,
     selection: str | None = "evidence",
     *,
+    mass: Mass = everyone,
     known_departures: Callable[[Rows], Array] | None = None,
 ) -> Curve:
     """With no `selection` there is no second stage."""
@@ -39,14 +40,15 @@ def fit(
     if selection is not None:
         smoothed = _second_stage(model, basis, selection, sample.seed)
     standardiser = Standardiser.of(
-        sample, table, model, smoothed.coef, known_departures=known_departures
+        sample, table, model, smoothed.coef, mass=mass, known_departures=known_departures
     )
     slope = PartialSlope.of(sample, table, model)
     curve_sums, slope_sums = sample.total(OnTable((standardiser.measure, slope.measure)))
     curve = standardiser.curve(
         curve_sums,
         "Two-stage kernel ridge regression",
-        floor=not model.family.linear or sample.schema.clustered,
+        floor=not model.family.linear
+        or (sample.schema.clustered and not len(sample.schema.strata)),
         corners=smoothed.corners,
     )
     slopes, leftover = slope.solve(slope_sums)

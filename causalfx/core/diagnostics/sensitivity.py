@@ -7,11 +7,13 @@ at most `scale` times `bias_factor` of those.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from causalfx.core.diagnostics.overlap import standardised_covariates
+from causalfx.core.model.absorption import within
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Start, fit_model
 from causalfx.core.model.regression import least_squares, multinomial_logit
@@ -48,6 +50,11 @@ class Estimand:
     inside: Array | slice
     arms: tuple[int, int] = (1, 0)
 
+    @property
+    def weighted(self) -> bool:
+        """Whether the estimate is as if by inverse propensities, and not a regression's slope."""
+        return bool(self.study.sample.schema.arms) and self.study.comparisons is None
+
     def _weight_square(self, propensities: Array) -> float:
         weight = self.study.sample.subsample.weight[self.inside]
         return Weighting.of(self.study).mean_square(propensities, weight, self.arms)
@@ -57,39 +64,51 @@ class Estimand:
         sample, table = self.study.sample, Table(self.study.sample.subsample)
         weight = table.rows.weight[self.inside]
         outcome = np.average(self.nuisances.residuals(table)[self.inside] ** 2, weights=weight)
-        if sample.schema.arms:
+        if self.weighted:
             return np.sqrt(
                 outcome * self._weight_square(self.nuisances.propensities(table)[:, self.inside])
             )
-        start = Start.blank(
-            self.nuisances.densities[0].location.design,
-            treatment_targets(self.study, LineBasis.fit(sample))[0],
-        )
-        dose = fit_model(sample, table, start).held_out_residuals(table)
+        treatment: Any = self.nuisances.predictors.treatment[0]
+        if not sample.schema.arms:
+            start = Start.blank(
+                replace(self.nuisances.densities[0].location.design, level_means=None),
+                treatment_targets(self.study, LineBasis.fit(sample))[0],
+            )
+            treatment = fit_model(sample, table, start)
+        dose = treatment.held_out_residuals(table)
         return np.sqrt(outcome / np.average(dose[self.inside] ** 2, weights=weight))
 
     def yardsticks(self, terms: list[str]) -> Shares:
-        sample = self.study.sample
-        covariates = standardised_covariates(sample).T[self.inside]
+        rows, panel = self.study.sample.subsample, self.study.sample.schema.panel
+        covariates = standardised_covariates(self.study.sample)
+        curved = np.flatnonzero(
+            [len(np.unique(each[self.inside][:500].round(9))) > 2 for each in covariates]
+        )
+        columns = np.vstack([covariates, covariates[curved] ** 2])
+        if panel is not None:
+            outcome, dose, *left = within(
+                rows, panel, np.vstack([rows.outcome, rows.dose.T, columns])
+            )
+            rows, columns = (
+                replace(rows, outcome=outcome, dose=dose[:, None]),
+                np.reshape(left, columns.shape),
+            )
         return _yardsticks(
-            sample.subsample[self.inside],
-            covariates,
-            terms,
-            self._weight_square if sample.schema.arms else None,
+            rows[self.inside],
+            columns.T[self.inside],
+            np.r_[terms, np.array(terms)[curved]],
+            self._weight_square if self.weighted else None,
         )
 
 
 def _yardsticks(
-    rows: Rows, covariates: Array, terms: list[str], weight_square: Callable[[Array], float] | None
+    rows: Rows, columns: Array, owner: Array, weight_square: Callable[[Array], float] | None
 ) -> Shares:
     """The shares of a confounder as strong as each term, from regressions with squares.
 
-    `covariates` has a column for each of `terms`. For arms, `weight_square` gives the mean square
+    `owner` names the term of each of `columns`. For arms, `weight_square` gives the mean square
     of the estimate's weights from the propensities.
     """
-    curved = np.flatnonzero([len(np.unique(column[:500].round(9))) > 2 for column in covariates.T])
-    columns = np.c_[covariates, covariates[:, curved] ** 2]
-    owner = np.r_[terms, np.array(terms)[curved]]
     if not 0 < len(owner) < len(rows) / 2:
         return {}
     shares = _strongest(_slope_shares(rows, columns, owner))

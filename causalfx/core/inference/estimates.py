@@ -32,9 +32,12 @@ def matrix_root(covariance: Array) -> Array:
     return scale[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
 
 
-def shortfall(own: Array, other: Array) -> Array:
-    """What must be added to one covariance for it to be at least another in every direction."""
-    root = matrix_root(own + other)
+def shortfall(own: Array, other: Array, scale: Array | None = None) -> Array:
+    """What must be added to one covariance for it to be at least another in every direction.
+
+    Directions are compared by the covariance `scale`, or else by the sum of the two.
+    """
+    root = matrix_root(own + other if scale is None else scale)
     inverse = np.linalg.pinv(root)
     excess, axes = np.linalg.eigh(inverse @ (other - own) @ inverse.T)
     return root @ (axes * np.maximum(excess, 0)) @ (root @ axes).T

@@ -6,6 +6,7 @@ import numpy as np
 
 from causalfx.core.inference.estimates import Estimates, matrix_root
 from causalfx.core.inference.sandwich import Meat, Noise, effective_units, inflation
+from causalfx.data.clusters import Clusters
 from causalfx.data.rows import Array
 
 UNSEEN_EVENTS = 3
@@ -53,7 +54,7 @@ class MomentSums:
         mass: Array,
         weight: Array,
         *,
-        clusters: Array | None = None,
+        clusters: Clusters,
         extra_variance: Array | float = 0.0,
         events: Array | None = None,
     ) -> MomentSums:
@@ -81,7 +82,7 @@ class MomentSums:
 
         def by_cluster(sums: Array) -> tuple[Array, float]:
             shares = sums[:, size:] / mass
-            count[:] = [max(effective_units(column), 2) for column in shares.T]
+            count[:] = np.clip([effective_units(column) for column in shares.T], 2, count)
             return sums @ bread.T * inflation(shares), count.min() - 1
 
         noise = self.meat.sandwich(
@@ -89,7 +90,7 @@ class MomentSums:
         )
         extra = extra + continuity_correction(self.events, event_size).sum(1)
         noise = replace(noise, covariance=noise.covariance + np.diag(extra / mass**2))
-        return self.centre + shift, noise, count - 1
+        return self.centre + shift, noise, (count - 1) * noise.df / (count.min() - 1)
 
     def estimates(self, event_size: float = 0.0) -> Estimates:
         values, noise, df = self.solve(event_size)

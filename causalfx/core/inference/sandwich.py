@@ -2,20 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from causalfx.core.inference.estimates import shortfall
+from causalfx.data.chunks import add
+from causalfx.data.clusters import SIGNS, Clusters
 from causalfx.data.rows import Array, Rows
 
 type ClusterCorrection = Callable[[Array], tuple[Array, float]]
 
 
 def sum_by(labels: Array, values: Array) -> tuple[Array, Array]:
-    """The distinct labels, and the sum of the rows of `values` that bear each."""
+    """The distinct labels, and the sum of the rows of `values` that bear each.
+
+    A row may bear several labels.
+    """
     distinct, which = np.unique(labels, return_inverse=True)
-    entries = np.ones(len(which)), which, np.arange(len(which) + 1)
-    return distinct, sparse.csc_array(entries, (len(distinct), len(which))) @ values
+    starts = np.arange(len(labels) + 1) * np.prod(labels.shape[1:], dtype=int)
+    entries = np.ones(which.size), which.ravel(), starts
+    return distinct, sparse.csc_array(entries, (len(distinct), len(labels))) @ values
 
 
 @dataclass(frozen=True)
@@ -44,34 +52,60 @@ def effective_units(shares: Array) -> float:
     return float(shares.sum() ** 2 / (shares @ shares))
 
 
+class Shared(NamedTuple):
+    """The summed influence of clusters or strata. Its squares enter a covariance with `sign`."""
+
+    sign: int
+    labels: Array
+    influence: Array
+
+    def covariance(self, other: Shared) -> Array:
+        _, i, j = np.intersect1d(self.labels, other.labels, True, return_indices=True)
+        return self.sign * self.influence[i].T @ other.influence[j]
+
+
 @dataclass(frozen=True)
 class Noise:
     """The sampling covariance of some estimates."""
 
     covariance: Array
     df: float
-    by_cluster: tuple[Array, Array] | None = None  # the clusters, and their summed influence
+    shared: tuple[Shared, ...] = ()  # through which estimates from other rows are related to these
 
     def mapped(self, jacobian: Array) -> Noise:
         """That of linear functions of the estimates."""
-        by_cluster = self.by_cluster and (self.by_cluster[0], self.by_cluster[1] @ jacobian.T)
-        return Noise(jacobian @ self.covariance @ jacobian.T, self.df, by_cluster)
+        shared = (each._replace(influence=each.influence @ jacobian.T) for each in self.shared)
+        return Noise(jacobian @ self.covariance @ jacobian.T, self.df, tuple(shared))
+
+
+def _within_strata(influence: Array, units: Array, sizes: Array) -> tuple[Array, Array, Array]:
+    """A stratum's mean is no part of the error: the units' influence, the strata, and theirs."""
+    stratum = units % len(sizes)
+    scaled = influence * np.sqrt(sizes / (sizes - 1))[stratum, None]
+    strata, totals = sum_by(stratum, scaled)
+    return scaled, strata, totals / np.sqrt(sizes[strata, None])
 
 
 @dataclass(frozen=True)
 class Meat:
     """The rows' influence: its sums of products, or its sums by cluster. Those of chunks add up."""
 
-    sums: Array | UnitSums
+    products: Array | None  # of independent rows
+    sums: tuple[UnitSums, ...]  # by each way of clustering, or for independent rows by any strata
+    strata: Array
 
     @staticmethod
-    def of(influence: Array, clusters: Array | None) -> Meat:
-        return Meat(
-            influence @ influence.T if clusters is None else UnitSums.of(clusters, influence.T)
-        )
+    def of(influence: Array, clusters: Clusters) -> Meat:
+        if clusters.clustered:
+            sums = tuple(UnitSums.of(way, influence.T) for way in clusters.ways)
+            return Meat(None, sums, clusters.strata)
+        if not len(clusters.strata):
+            return Meat(influence @ influence.T, (), clusters.strata)
+        scaled, *by_stratum = _within_strata(influence.T, clusters.unit, clusters.strata)
+        return Meat(scaled.T @ scaled, (UnitSums.of(*by_stratum),), clusters.strata)
 
     def __add__(self, other: Meat) -> Meat:
-        return Meat(self.sums + other.sums)  # type: ignore[operator]
+        return Meat(add(self.products, other.products), add(self.sums, other.sums), self.strata)
 
     def sandwich(self, bread: Array, df: float, by_cluster: ClusterCorrection) -> Noise:
         """The covariance of `bread` times the summed influence.
@@ -79,11 +113,28 @@ class Meat:
         `df` is for independent rows. For clusters, `by_cluster` turns their sums into their
         influence, corrected for their leverage, and gives the degrees of freedom.
         """
-        if not isinstance(self.sums, UnitSums):
-            return Noise(bread @ self.sums @ bread.T, df)
-        clusters, sums = self.sums.merged()
-        influence, df = by_cluster(sums)
-        return Noise(influence.T @ influence, df, (clusters, influence))
+        merged = [sums.merged() for sums in self.sums]
+        if self.products is not None:
+            shared = [Shared(-1, strata, totals @ bread.T) for strata, totals in merged]
+            covariance = bread @ self.products @ bread.T
+        else:
+            influences, dfs = zip(*(by_cluster(sums) for _, sums in merged))
+            shared = list(map(Shared, SIGNS, (labels for labels, _ in merged), influences))
+            covariance, df = np.zeros((len(bread), len(bread))), min(dfs)
+            if len(self.strata):  # each stratum's own correction replaces that for one mean
+                _, units, influence = shared[0]
+                scaled, *by_stratum = _within_strata(
+                    influence * np.sqrt(1 - 1 / len(units)), units, self.strata
+                )
+                shared = [Shared(1, units, scaled), Shared(-1, *by_stratum)]
+        if len(self.strata):
+            df = max(df * (1 - (len(self.strata) - 1) / (self.strata.sum() - 1)), 1)
+        for sign, _, influence in shared:
+            covariance = covariance + sign * (influence.T @ influence)
+        if len(merged) > 1:  # a difference of covariances may be negative in some direction
+            most = np.add(*(each.influence.T @ each.influence for each in shared[:2]))
+            covariance = covariance + shortfall(covariance, 0 * covariance, most)
+        return Noise(covariance, df, tuple(shared))
 
 
 def inflation(leverage: Array) -> Array:
@@ -108,13 +159,13 @@ class RegressionInfluence:
         weight: Array,
         residual: Array,
         direct: Array | float,
-        clusters: Array | None,
+        clusters: Clusters,
     ) -> Meat:
         """`direct` is any influence that does not pass through the coefficients."""
-        if clusters is None:
+        if not clusters.clustered:
             leverage = weight * np.sum((self.root @ matrix) ** 2, axis=0)
             return Meat.of(
-                self.bread @ matrix * (weight * residual * inflation(leverage)) + direct, None
+                self.bread @ matrix * (weight * residual * inflation(leverage)) + direct, clusters
             )
         weighted = matrix * weight
         own = self.bread @ weighted
@@ -137,7 +188,7 @@ class RegressionInfluence:
         )
 
 
-def noise_of(influence: Array, rows: Rows, clusters: Array | None) -> Noise:
+def noise_of(influence: Array, rows: Rows, clusters: Clusters) -> Noise:
     """The covariance of sums of `influence`, which has no leverage to allow for."""
     plain = RegressionInfluence(np.zeros((len(influence), 0)), np.zeros((0, 0)))
     none = influence[:0]

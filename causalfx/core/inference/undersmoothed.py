@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalfx.core.inference.sandwich import Meat, Noise, RegressionInfluence
+from causalfx.core.inference.within import WithinInfluence
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model
@@ -67,7 +68,17 @@ class Functionals:
     def of(model: Model, jacobian: Array, sample: Sample) -> Functionals:
         root = model.posterior.root
         leverage = root if sample.units <= LEVERAGE_UNITS else root[:0]
-        influence = RegressionInfluence(jacobian @ root.T @ root, leverage)
+        if (panel := sample.schema.panel) is None or model.level_offsets is None:
+            influence = RegressionInfluence(jacobian @ root.T @ root, leverage)
+        else:
+            # Rounding in an absorbed covariate would be magnified by its unbounded prior.
+            treated = np.repeat(
+                [bool(t.treatment) for t in model.design.terms], model.design.widths
+            )
+            jacobian = jacobian * (treated | (np.diag(model.sums.gram) > 0))
+            focus = np.eye(max(sample.schema.arms - 1, 1), len(root), 1)
+            absorber = model.level_offsets.absorber
+            influence = WithinInfluence(jacobian @ root.T @ root, leverage, absorber, panel, focus)
         leftover = STEPS_LEFT * jacobian @ _last_step(model)
         return Functionals(model, jacobian, influence, leftover, sample.schema)
 
@@ -84,7 +95,8 @@ class Functionals:
 
     @property
     def residual_df(self) -> float:
-        return max(self.model.sums.count - self.model.posterior.df().sum(), 5)
+        sums = self.model.sums
+        return max(sums.count - sums.absorbed - self.model.posterior.df().sum(), 5)
 
     def shrinkage(self, columns: slice = slice(None)) -> Array:
         """The covariance of the bias from what is still shrunk, if it is as large as its prior."""

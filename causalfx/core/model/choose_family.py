@@ -8,7 +8,8 @@ from scipy.special import kl_div
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Standardised, Table
 from causalfx.core.model.families import BERNOULLI, FAMILIES, Family, Poisson
-from causalfx.data.rows import Array, Sample
+from causalfx.data.rows import Array, Sample, Schema
+from causalfx.errors import CausalfxError
 
 MOST_COLUMNS = 20
 
@@ -16,6 +17,8 @@ MOST_COLUMNS = 20
 def choose_family(name: str, sample: Sample, *, flexible: bool = True) -> Family:
     """A method that is not `flexible` keeps the textbook's choice of least squares or a logit."""
     limits = sample.schema.outcome_limits
+    if sample.schema.panel is not None:
+        return _within_levels(name, sample.schema)
     if sample.schema.binary and name in ("auto", "binomial"):
         return BERNOULLI
     if sample.schema.binary:
@@ -28,6 +31,19 @@ def choose_family(name: str, sample: Sample, *, flexible: bool = True) -> Family
     design = _strongest_columns(sample)
     candidates = [Poisson.for_outcome(*limits), gaussian]
     return min(candidates, key=lambda family: _deviance(family, design, sample))
+
+
+def _within_levels(name: str, schema: Schema) -> Family:
+    if name == "binomial":
+        raise CausalfxError(
+            "family='binomial' cannot absorb fixed effects: a logit with one for each level is "
+            "biased in short panels. Leave family= out for a linear probability model, or use "
+            "'poisson' for effects that multiply."
+        )
+    family = (
+        Poisson.for_outcome(*schema.outcome_limits).exponential() if name == "poisson" else Family()
+    )
+    return replace(family, low=0.0, high=1.0) if schema.binary else family
 
 
 def starts_at_zero(sample: Sample) -> bool:

@@ -3,7 +3,7 @@
 Every link here is canonical, so its derivative is also the variance function.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -97,13 +97,17 @@ class Poisson(Family):
     knee: float = 1.0
 
     @classmethod
-    def for_outcome(cls, smallest: float, largest: float) -> Family:
+    def for_outcome(cls, smallest: float, largest: float) -> Poisson:
         if smallest < 0:
             raise DataError(
                 f"family='poisson' needs an outcome of zero or more, and this reaches "
                 f"{smallest:g}. Leave family= out."
             )
         return cls(0.0, 1.25 * largest, knee=largest)
+
+    def exponential(self) -> Poisson:
+        """The textbook's link, whose knee is out of reach."""
+        return replace(self, knee=1e6 * self.knee)
 
     def mean(self, predictor: Array) -> Array:
         return self.knee * (np.exp(np.clip(predictor, -40, 0)) + np.maximum(predictor, 0))

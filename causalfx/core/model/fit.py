@@ -2,18 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
+from causalfx.core.inference.sandwich import UnitSums
 from causalfx.core.model import ridge
+from causalfx.core.model.absorption import LevelEffects, absorb, level_gram, level_sums
 from causalfx.core.model.covariates import CONSTANT, Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.terms import DOUBTFUL_MODIFIER, MODIFIER, ROUGH, Specification, Term
 from causalfx.core.model.variance import VarianceFunction, design_effect
-from causalfx.data.rows import Array, Rows, Sample
+from causalfx.data.rows import Array, Panel, Rows, Sample
 
 NEWTON_STEPS = 12
+WITHIN_STEPS = 25  # more, since a level with no events only ever approaches zero
 LONGEST_STEP = 4.0  # of a linear predictor, since a long step from far away overshoots
 TUNING_STEPS = 12
 FIRST_SIGNAL = 0.05  # from which a term's variance is tuned
@@ -31,6 +36,14 @@ class Target:
         mean = self.family.mean(predictor)
         variance = self.family.variance(mean)
         return (self.values(rows) - mean) / variance, variance
+
+    def first_guess(self, rows: Rows, offset: float) -> Array:
+        """Of the predictor about `offset`, where levels may lie too far apart for Newton steps."""
+        if self.family.linear:
+            return np.zeros(len(rows))
+        return (
+            self.family.link((self.values(rows) + self.family.mean(np.array(offset))) / 2) - offset
+        )
 
     def offset(self, rows: Rows) -> float:
         """The link of the mean. Coefficients are fitted around it, to keep their precision."""
@@ -67,14 +80,34 @@ class Model:
     variance: VarianceFunction | None = None
     sums: ridge.Sums = None  # type: ignore[assignment]
     posterior: ridge.Posterior = None  # type: ignore[assignment]
+    level_offsets: LevelEffects | None = None  # the fixed effects, about the levels' own centres
 
     @property
     def family(self) -> Family:
         return self.target.family
 
+    @cached_property
+    def fixed_effects(self) -> LevelEffects | None:
+        """About the design's overall centres."""
+        offsets, means = self.level_offsets, self.design.level_means
+        if offsets is None or means is None:
+            return None
+        return replace(offsets, values=offsets.values - means.combined(self.coef).values)
+
+    def offsets(self, rows: Rows) -> Array | float:
+        """What each row's linear predictor holds besides its row of the design matrix."""
+        return self.offset + (0.0 if self.level_offsets is None else self.level_offsets(rows)[0])
+
+    def departures(self, table: Table) -> Array:
+        """As the design gives them, with any fixed effects."""
+        departures = self.design.departures(table, self.coef)
+        if self.fixed_effects is not None:
+            departures[:1] += self.fixed_effects(table.rows)
+        return departures
+
     def predict(self, table: Table, doses: Array | None = None) -> Array:
         """The mean of each row at each of `doses`, or at its own dose."""
-        departures, size = self.design.departures(table, self.coef), self.design.treatment.size
+        departures, size = self.departures(table), self.design.treatment.size
         if doses is None:
             basis = self.design.treatment(table.rows.dose)
             varying = np.einsum("ij,ij->j", basis[: len(departures)], departures)
@@ -86,7 +119,7 @@ class Model:
     def working(self, rows: Rows, matrix: Array) -> tuple[Array, Array]:
         """The response and the weights for a Newton step from here."""
         predictor = self.coef @ matrix
-        residual, weight = self.target.working(rows, self.offset + predictor)
+        residual, weight = self.target.working(rows, self.offsets(rows) + predictor)
         if self.variance is not None:
             weight = weight * self.variance.precision(matrix)
         return predictor + residual, weight * rows.weight * self.weight_scale
@@ -133,13 +166,17 @@ class LeaveOneOut:
         response, weight = model.working(rows, matrix)
         influence = root.T @ (root @ matrix)
         leverage = weight * np.einsum("ij,ij->j", influence, matrix)
-        influence *= weight * (response - model.coef @ matrix) / np.maximum(1 - leverage, 0.1)
+        of_levels: Array | float = 0.0
+        if model.level_offsets is not None:
+            of_levels = model.level_offsets.absorber.leverage(rows.absorbed, weight).sum(0)
+        residual = (response - model.coef @ matrix) / np.maximum(1 - leverage - of_levels, 0.1)
+        influence *= weight * residual
         given = [] if doses is None else [np.broadcast_to(dose, rows.dose.shape) for dose in doses]
         matrices = [model.design(table, dose) for dose in given] or [matrix]
         predictors = [
             model.coef @ each - np.einsum("ij,ij->j", influence, each) for each in matrices
         ]
-        return model.family.mean(model.offset + np.array(predictors))
+        return model.family.mean(model.offsets(rows) - of_levels * residual + np.array(predictors))
 
 
 def fit_model(
@@ -148,8 +185,9 @@ def fit_model(
     """Iterate on the subsample, whose `table` is given, and then on all the rows.
 
     Rows are weighted by their noise, as far as the terms that pass `weigh_by` predict its size.
+    Fixed effects, if the sample has any, are absorbed instead.
     """
-    rows, matrix = sample.subsample, start.design(table)
+    rows = sample.subsample
     weight_scale = rows.weight.sum() / (rows.weight @ rows.weight)
     model = Model(
         start.design,
@@ -160,6 +198,9 @@ def fit_model(
         start.coef,
         start.floor,
     )
+    if sample.schema.panel is not None:
+        return _fit_within(model, sample, table, sample.schema.panel)
+    matrix = start.design(table)
     model = _iterate(model, matrix, lambda current: current.measure(rows, matrix))
     response, weight = model.working(rows, matrix)
     residual, rough = (response - model.coef @ matrix) * np.sqrt(weight / rows.weight), model
@@ -192,6 +233,51 @@ def _iterate(
             break
         model = replace(model, coef=before + step / max(longest / LONGEST_STEP, 1))
     return model
+
+
+def _fit_within(model: Model, sample: Sample, table: Table, panel: Panel) -> Model:
+    """Newton steps on the coefficients and the fixed effects together, with one pass for each."""
+    design, before = model.design, None
+    for _ in range(WITHIN_STEPS):
+        measure = partial(
+            _measure_levels, replace(model, design=design), model.fixed_effects, panel
+        )
+        raw, gram, by_level, count = sample.total(measure)
+        sums, effects = absorb(raw, gram, by_level, count, panel)
+        means, offsets = np.hsplit(effects.values, [-1])
+        if model.fixed_effects is not None:
+            offsets = offsets + model.fixed_effects.values
+        model = replace(
+            model,
+            design=replace(design, level_means=replace(effects, values=means)),
+            level_offsets=replace(effects, values=offsets),
+        ).refit(sums)
+        if model.family.linear:  # a second step is only for the digits that huge effects cost
+            if before is not None or sums.square > 1e-6 * raw.square:
+                break
+            before = sums.square
+            continue
+        fitted = model.predict(table)[0]
+        if before is not None and np.abs(fitted - before).sum() < 1e-3 * fitted.sum():
+            break
+        before = fitted
+    return model
+
+
+def _measure_levels(
+    model: Model, effects: LevelEffects | None, panel: Panel, rows: Rows
+) -> tuple[ridge.Sums, Any, UnitSums, int]:
+    matrix = model.design(Table(rows))
+    if effects is None:
+        known, predictor = 0.0, model.target.first_guess(rows, model.offset)
+    else:
+        known, predictor = effects(rows)[0], model.coef @ matrix
+    residual, variance = model.target.working(rows, model.offset + known + predictor)
+    response, weight = predictor + residual, rows.weight * model.weight_scale
+    sums = ridge.Sums.of(matrix, response, weight * variance, weight.sum())
+    weight = weight * variance
+    by_level = level_sums(rows, np.vstack([matrix, response]) * weight)
+    return sums, level_gram(rows, panel, weight), by_level, len(rows)
 
 
 def fit_variance(

@@ -4,9 +4,10 @@ import numpy as np
 from scipy.special import log_softmax
 lazy from scipy.optimize import minimize
 
+from causalfx.core.model.absorption import Absorber, absorber_of
 from causalfx.core.model.families import Family
 from causalfx.core.model.ridge import whitener
-from causalfx.data.rows import Array, Rows, Schema
+from causalfx.data.rows import Array, Panel, Rows, Schema
 from causalfx.errors import DataError
 
 NEWTON_STEPS = 50
@@ -52,6 +53,28 @@ def glm(target: Array, design: Array, weight: Array, family: Family) -> Array:
     if np.mean(variance < 1e-6 * target.max()) > 0.5:
         raise _separated()
     return coef
+
+
+def glm_within(
+    rows: Rows, panel: Panel, design: Array, family: Family
+) -> tuple[Array, Array, Array, Absorber]:
+    """Likewise with fixed effects, among which the first column, a constant, has no coefficient.
+
+    It gives the coefficients, what the effects leave of the design, and the linear predictor.
+    """
+    target = rows.outcome
+    predictor = family.link((target + np.average(target, weights=rows.weight)) / 2)
+    for _ in range(1 if family.linear else NEWTON_STEPS):
+        mean = family.mean(predictor)
+        variance = family.variance(mean)
+        weight, response = rows.weight * variance, predictor + (target - mean) / variance
+        absorber = absorber_of(rows, panel, weight)
+        left = absorber.within(rows, weight, np.vstack([response, design.T[1:]])).T
+        coef = least_squares(left[:, 0], left[:, 1:], weight)
+        predictor = response - left[:, 0] + left[:, 1:] @ coef
+        if np.abs(family.mean(predictor) - mean).max() < 1e-9 * target.max():
+            break
+    return np.r_[0, coef], np.c_[design[:, 0], left[:, 1:]], predictor, absorber
 
 
 def multinomial_logit(arm: Array, design: Array, weight: Array, penalty: float = 0.0) -> Array:

@@ -32,6 +32,7 @@ class Sums:
     cross: Array
     square: float
     count: float
+    absorbed: float = 0.0  # how much of the count fixed effects have used
 
     @staticmethod
     def of(design: Array, target: Array, weight: Array, count: float) -> Sums:
@@ -117,7 +118,7 @@ class Posterior:
         if noise is None:
             unexplained = max(sums.square - coef @ sums.cross, 1e-12 * sums.square, 1e-300)
             unpenalised = np.sum(ratio * np.diag(sums.gram) > 1e-3 * FREE)
-            noise = unexplained / max(sums.count - unpenalised, 1)
+            noise = unexplained / max(sums.count - sums.absorbed - unpenalised, 1)
         return Posterior(ratio, root, coef, noise)
 
     def df(self) -> Array:

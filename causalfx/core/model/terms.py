@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causalfx.core.model.absorption import LevelEffects
 from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Table
 from causalfx.core.model.ridge import Blocks
 from causalfx.data.rows import Array
@@ -114,6 +115,7 @@ class Specification:
     terms: tuple[Term, ...]
     centres: dict[Basis, Array]
     columns: tuple[slice, ...]  # of each term in the design matrix
+    level_means: LevelEffects | None = None  # with fixed effects, each level has its own centres
 
     @staticmethod
     def of(treatment: TreatmentBasis, terms: list[Term], table: Table) -> Specification:
@@ -145,6 +147,8 @@ class Specification:
                 np.subtract(values, centre, out=out[columns])
             else:
                 out[columns] = product(values - centre, term.treatment.weights @ doses)
+        if self.level_means is not None:
+            out -= self.level_means(table.rows)
         return out
 
     def _with_covariates(self) -> list[tuple[Term, slice]]:
@@ -180,4 +184,6 @@ class Specification:
                 table[term.covariates] @ share.T - self.centres[term.covariates][:, None] * total
             )
             out[columns] = product(means, self._weights(term) @ doses)
+        if self.level_means is not None:
+            out -= self.level_means.summed(table.rows, share)
         return out

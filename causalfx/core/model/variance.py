@@ -44,7 +44,12 @@ class VarianceFunction:
 
 def design_effect(sample: Sample, residual: Array) -> float:
     """Moulton's factor: how many clustered rows say as much about the dose as one lone row."""
-    cluster = np.unique(sample.subsample.unit, return_inverse=True)[1]
+    ways = sample.schema.clusters(sample.subsample).ways[:2]
+    return 1 + sum(_moulton(sample, way, residual) - 1 for way in ways)
+
+
+def _moulton(sample: Sample, way: Array, residual: Array) -> float:
+    cluster = np.unique(way, return_inverse=True)[1]
     mates = np.mean(np.bincount(cluster)[cluster] - 1)
     if mates == 0:
         return 1.0

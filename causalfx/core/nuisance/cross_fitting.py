@@ -32,6 +32,7 @@ def _outside_fold(fold: int, folds: int, seed: int, rows: Rows) -> Array:
 
 
 def fit_predictors(study: Study, basis: TreatmentBasis) -> Predictors:
+    study, basis = study.modelled(basis)
     built_in = fit_built_in(study, select_terms(study, basis), for_average=False)
     return with_outside_models(study, built_in)
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.dose import Dose
-from causalfx.core.model.families import BERNOULLI
 from causalfx.core.model.fit import Model, Start, Target, fit_model, of_covariates
-from causalfx.data.rows import Array, Rows, Sample
+from causalfx.core.nuisance.study import Study
+from causalfx.data.rows import Array, Rows
 
 GRID = np.linspace(-12, 12, 961)
 TAIL = 0.001  # a dose is unsupported for a row if it lies in a tail this thin
@@ -43,11 +43,11 @@ class DoseDensity:
     shape: Array  # the density of the standardised residual, on GRID
 
     @staticmethod
-    def fit(sample: Sample, table: Table, start: Start, dose: Dose) -> DoseDensity:
+    def fit(study: Study, table: Table, start: Start, dose: Dose) -> DoseDensity:
         """On the subsample, from the `start` of a model of the warped dose."""
-        rows, atom = sample.subsample, None
+        sample, rows, atom = study.sample, table.rows, None
         if dose.atom is not None:
-            target = Target(BERNOULLI, partial(_on_atom, dose))
+            target = Target(study.chance, partial(_on_atom, dose))
             atom = fit_model(sample.of(rows), table, Start.blank(start.design, target))
             rows = rows[_on_atom(dose, rows) == 0]
             table = Table(rows)
@@ -66,7 +66,9 @@ class DoseDensity:
         return DoseDensity(dose, location, atom, shape / shape.sum() / step + 1e-12)
 
     def given(self, table: Table) -> Conditional:
-        atom = np.zeros(len(table.rows)) if self.atom is None else self.atom.predict(table)[0]
+        atom = np.zeros(len(table.rows))
+        if self.atom is not None:
+            atom = np.clip(self.atom.predict(table)[0], 1e-9, 1 - 1e-9)
         return Conditional(self.location.predict(table)[0], _spread(self.location, table), atom)
 
     def at(self, doses: Array, given: Conditional) -> Array:

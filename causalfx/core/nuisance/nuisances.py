@@ -24,13 +24,14 @@ class Nuisances:
     @staticmethod
     def fit(study: Study, basis: TreatmentBasis, *, flexible: bool = True) -> Nuisances:
         """Unless `flexible`, no terms are selected, which will do to check a textbook method."""
+        study, basis = study.modelled(basis)
         sample, selection = study.sample, select_terms(study, basis, flexible=flexible)
         densities = []
         if sample.subsample.dose.size and not sample.schema.arms:
             doses = (basis if isinstance(basis, CurveBasis) else CurveBasis.fit(sample)).doses
             for dose, start in zip(doses, selection.treatment):
                 warped = replace(start, target=Target(Family(), dose.warped))
-                densities.append(DoseDensity.fit(sample, selection.table, warped, dose))
+                densities.append(DoseDensity.fit(study, selection.table, warped, dose))
         predictors = fit_built_in(study, selection, for_average=True)
         nuisances = Nuisances(predictors, tuple(densities))
         if study.learner is None and study.classifier is None:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from causalfx.core.model.covariates import Table
-from causalfx.core.model.families import BERNOULLI, Family
+from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Start, Target, fit_model, of_covariates, of_treatment
 from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.model.treatment import ArmBasis, CurveBasis, LineBasis
@@ -33,6 +33,7 @@ class Predictors:
     def propensities(self, table: Table) -> Array:
         each = [model.predict(table) for model in self.treatment]
         arms = np.vstack(each) if each else table.rows.propensity.T
+        arms = np.clip(arms, 1e-9, 1 - 1e-9) if self.model.level_offsets else arms
         return np.vstack([1 - arms, arms]) if len(arms) == 1 else arms / arms.sum(0)
 
 
@@ -47,7 +48,7 @@ def _column(values: Callable[[Rows], Array], column: int, rows: Rows) -> Array:
 def treatment_targets(study: Study, basis: TreatmentBasis) -> list[Target]:
     if isinstance(basis, ArmBasis) and not study.known_propensity:
         return [
-            Target(BERNOULLI, partial(in_arm, arm)) for arm in range(basis.size == 2, basis.size)
+            Target(study.chance, partial(in_arm, arm)) for arm in range(basis.size == 2, basis.size)
         ]
     if isinstance(basis, LineBasis):
         return [

@@ -1,11 +1,20 @@
 """What was asked for, as the core sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from causalfx.core.model.choose_family import starts_at_zero
-from causalfx.core.model.families import Family
-from causalfx.data.rows import Sample
+from causalfx.core.model.covariates import Table
+from causalfx.core.model.families import BERNOULLI, Family
+from causalfx.core.model.terms import TreatmentBasis
+from causalfx.core.panel.comparisons import Comparisons, is_untreated
+from causalfx.data.rows import Array, Rows, Sample, Schema
+
+LEAST_UNITS = 3  # of an arm or a group, for them to show how they vary
 
 
 @dataclass(frozen=True)
@@ -16,6 +25,29 @@ class Study:
     classifier: Any = None  # in place of the built-in propensity model
     population: str = "all"  # whom to average over
     written: Any = None  # the formula's terms in the treatment, for the methods that fit them
+    comparisons: Comparisons | None = None  # with fixed effects
+
+    @property
+    def imputes(self) -> bool:
+        """Whether the untreated rows alone are modelled, to impute the others' outcomes."""
+        return self.comparisons is not None and self.comparisons.imputes
+
+    @property
+    def chance(self) -> Family:
+        """For a model of a probability. A logit with fixed effects would be biased."""
+        return BERNOULLI if self.sample.schema.panel is None else Family()
+
+    def modelled(self, basis: TreatmentBasis) -> tuple[Study, TreatmentBasis]:
+        """The rows that the outcome model is fitted to, and its basis of the treatment."""
+        if not self.imputes:
+            return self, basis
+        untreated = self.sample.where(is_untreated)
+        return replace(self, sample=untreated, comparisons=None), TreatmentBasis()
+
+    def among(self, sample: Sample) -> Study:
+        """The same question, of other rows."""
+        comparisons = self.comparisons and Comparisons.of(sample, self.imputes)
+        return replace(self, sample=sample, comparisons=comparisons)
 
     def on_subsample(self) -> Study:
         """What a result keeps."""
@@ -40,3 +72,29 @@ class Study:
     def built_in(self) -> bool:
         """Whether every model is ours."""
         return self.learner is None and self.classifier is None and not self.known_propensity
+
+
+def informative_units(study: Study, label: Callable[[Rows], Array], count: int) -> Array:
+    """For each group, how many sampling units bear on its effect, by the way that has fewest.
+
+    Past `LEAST_UNITS` they are not all counted.
+    """
+    found = study.sample.total(
+        partial(_some_units, study.sample.schema, study.comparisons, label, count)
+    )
+    return np.array([min(len(set(way)) for way in ways) for ways in found])
+
+
+def _some_units(
+    schema: Schema,
+    comparisons: Comparisons | None,
+    label: Callable[[Rows], Array],
+    count: int,
+    rows: Rows,
+) -> tuple[tuple[list[int], ...], ...]:
+    group = np.where(comparisons(Table(rows)), label(rows), -1) if comparisons else label(rows)
+    ways = schema.clusters(rows).ways[:2] or [rows.unit]
+    return tuple(
+        tuple(np.unique(way[group == g])[:LEAST_UNITS].tolist() for way in ways)
+        for g in range(count)
+    )

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from causalfx.core.inference.sandwich import sum_by
 from causalfx.core.model import ridge
+from causalfx.core.model.absorption import Absorber, absorber_of
 from causalfx.core.model.fit import LONGEST_STEP, Target
 from causalfx.core.model.terms import Term, blocks_of
 from causalfx.core.model.variance import design_effect
@@ -30,13 +31,17 @@ class WorkingFit:
     def __init__(self, target: Target, sample: Sample) -> None:
         rows = sample.subsample
         self.target, self.rows, self.sample = target, rows, sample.of(rows)
-        self.clusters = rows.unit if sample.schema.clustered else None
+        self.clusters = sample.schema.clusters(rows)
         self.offset = target.offset(rows)
         self.terms: list[Term] = []
         self.widths: list[int] = []
         self.signal = np.zeros(0)
         self._store = np.empty((64, len(rows)))
-        self.predictor, self.fitted = np.zeros((2, len(rows)))
+        self.panel = sample.schema.panel
+        self._absorber: Absorber | None = None
+        self.predictor, self.fitted, self._of_levels = np.zeros((3, len(rows)))
+        if self.panel is not None:
+            self.predictor = target.first_guess(rows, self.offset)
         self.design_effect = 1.0
         self._linearise()
 
@@ -53,17 +58,32 @@ class WorkingFit:
         weight = self.rows.weight * self.rows.weight.sum() / (self.rows.weight @ self.rows.weight)
         weight /= self.design_effect
         self.response, self.weight = self.predictor + residual, weight * variance
-        self.sums = ridge.Sums.of(self.matrix, self.response, self.weight, weight.sum())
+        spent = 0.0
+        if self.panel is not None:
+            self._absorber = absorber_of(self.rows, self.panel, self.weight)
+            self.response, self.matrix[:] = (
+                self._within(self.response[None])[0],
+                self._within(self.matrix),
+            )
+            self._of_levels = self.predictor + residual - self.response
+            spent = self._absorber.df * weight.mean()
+        sums = ridge.Sums.of(self.matrix, self.response, self.weight, weight.sum())
+        self.sums = replace(sums, absorbed=spent)
+
+    def _within(self, columns: Array) -> Array:
+        """What any fixed effects leave of `columns`. The constant stays, as every fit has one."""
+        if self._absorber is None:
+            return columns
+        constant = np.all(columns == 1, axis=1, keepdims=True)
+        return self._absorber.within(self.rows, self.weight, columns) + constant
 
     def append(self, term: Term, columns: Array, signal: float) -> None:
         """Add a term. Nothing else changes until `solve` or `refit`."""
-        old, size = self.sums, len(self.matrix)
+        old, size, columns = self.sums, len(self.matrix), self._within(columns)
         weighted = columns * self.weight
         shared = self.matrix @ weighted.T
         gram = np.block([[old.gram, shared], [shared.T, weighted @ columns.T]])
-        self.sums = ridge.Sums(
-            gram, np.r_[old.cross, weighted @ self.response], old.square, old.count
-        )
+        self.sums = replace(old, gram=gram, cross=np.r_[old.cross, weighted @ self.response])
         if len(gram) > len(self._store):
             self._store = np.vstack([self.matrix, np.empty((len(gram), len(self.rows)))])
         self._store[size : len(gram)] = columns
@@ -75,7 +95,7 @@ class WorkingFit:
         number, old = self.terms.index(term), self.sums
         kept = self.blocks.index != number
         self._store[: kept.sum()] = self.matrix[kept]
-        self.sums = ridge.Sums(old.gram[kept][:, kept], old.cross[kept], old.square, old.count)
+        self.sums = replace(old, gram=old.gram[kept][:, kept], cross=old.cross[kept])
         self.signal = np.delete(self.signal, number)
         del self.terms[number], self.widths[number]
 
@@ -90,14 +110,14 @@ class WorkingFit:
 
     def refit(self) -> None:
         """Retune the prior variances, and take Newton steps until the weights settle."""
-        if self.clusters is not None:  # or else the terms would follow each cluster's own noise
+        if self.clusters.clustered:  # or else the terms would follow each cluster's own noise
             residual = (self.response - self.fitted) * np.sqrt(self.weight / self.rows.weight)
             self.design_effect = design_effect(self.sample, residual)
             self._linearise()
         for _ in range(8):
             self.signal = ridge.tune(self.sums, self.blocks, self.signal, None, steps=3)
             self.solve()
-            step = self.fitted - self.predictor
+            step = self.fitted + self._of_levels - self.predictor
             if self.target.family.linear or np.abs(step).mean() < 0.1:
                 return
             self.predictor = self.predictor + step / max(np.abs(step).max() / LONGEST_STEP, 1)
@@ -118,19 +138,24 @@ class WorkingFit:
 
     def partial(self, columns: Array) -> tuple[Array, Array]:
         """The information and the score of new columns, given the terms that are in."""
+        return self._partial(self._within(columns))
+
+    def _partial(self, columns: Array) -> tuple[Array, Array]:
         weighted = columns * self.weight
         known = self.posterior.root @ (self.matrix @ weighted.T)
         return weighted @ columns.T - known.T @ known, columns @ self.score
 
     def gain(self, columns: Array) -> Gain:
-        information, score = self.partial(columns)
+        columns = self._within(columns)
+        information, score = self._partial(columns)
         squares = np.einsum("ij,ij->j", columns, columns)
         assumed = squares @ self.weight + 1e-300
         # Clusters, weights and heavy tails can make a score vary more than the model assumes.
-        if self.clusters is None:
-            robust = squares @ self.score**2
+        if self.clusters.clustered:
+            parts = (columns * self.score).T
+            robust = self.clusters.variance(lambda way: np.sum(sum_by(way, parts)[1] ** 2))
         else:
-            robust = np.sum(sum_by(self.clusters, (columns * self.score).T)[1] ** 2)
+            robust = squares @ self.score**2
         excess = max(robust / assumed, 1 / self.design_effect)
         likelihood = ridge.Likelihood.of(information, score / np.sqrt(excess))
         evidence = likelihood.log_bayes_factors(SIGNALS * self.sums.count / assumed)

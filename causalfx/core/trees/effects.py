@@ -1,13 +1,17 @@
 """A model of each row's effect, for rows that it has not seen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from causalfx.core.model.covariates import Table
+from causalfx.core.model.families import Family
+from causalfx.core.model.terms import TreatmentBasis
+from causalfx.core.nuisance.cross_fitting import fit_predictors
 from causalfx.core.nuisance.predictors import Predictors
-from causalfx.core.nuisance.scores import ArmMeans, Moment
+from causalfx.core.nuisance.scores import ArmMeans, Moment, moment_for
+from causalfx.core.nuisance.study import Study
 from causalfx.data.rows import Array, Rows
 
 
@@ -18,6 +22,20 @@ class EffectModel:
     moment: Moment
     fits: tuple[Predictors, ...]
     weights: tuple[float, ...] | None = None
+
+    @staticmethod
+    def of(study: Study, fit: Predictors) -> EffectModel:
+        """From one fit. Imputation has no terms for the effect, so that gets a model of its own."""
+        sample = study.sample
+        if study.comparisons is None or not study.imputes:
+            return EffectModel(moment_for(study, fit.model.design.treatment), (fit,))
+        rows = sample.gather()
+        treated = rows[study.comparisons(Table(rows)) > 0]
+        imputed = np.hstack([fit.model.predict(Table(batch))[0] for batch in treated.batches()])
+        effects = replace(treated, outcome=treated.outcome - imputed, dose=treated.dose[:, :0])
+        plain = replace(sample, schema=replace(sample.schema, arms=0, panel=None))
+        own = fit_predictors(Study(plain.holding(effects), Family()), TreatmentBasis())
+        return EffectModel(Moment(), (own,))
 
     def _averaged(self, rows: Rows, predict: Callable[[Predictors, Table], Array]) -> Array:
         parts = []

@@ -19,13 +19,20 @@ PLAUSIBLE = 0.3  # once a node is to split, the model chooses among splitters wi
 
 
 def roomy_cuts(histogram: Histogram, rows: Rows, arms: int, least: float, clustered: bool) -> Array:
-    """The cuts that leave enough of `rows`, which are the histogram's, on both sides."""
+    """The cuts that leave enough of `rows`, which are the histogram's, on both sides.
+
+    A row with no weight has no effect to show, and counts only as a member of its arm.
+    """
+    counted = 1.0 * (rows.weight > 0)
     allowed = histogram.smaller_side(None) >= max(least, LEAST_ROWS)
+    if not counted.all():
+        allowed &= histogram.smaller_side(counted) >= LEAST_ROWS
     for arm in range(arms):
         allowed &= histogram.smaller_side(1.0 * (rows.arm == arm)) >= LEAST_ARM_ROWS
-    if clustered:
-        _, cluster, sizes = np.unique(rows.unit, return_inverse=True, return_counts=True)
-        allowed &= histogram.smaller_side(1 / sizes[cluster]) >= LEAST_CLUSTERS
+    for way in (rows.unit, *rows.crossed.T) if clustered else ():
+        cluster = np.unique(way, return_inverse=True)[1]
+        sizes = np.maximum(np.bincount(cluster, counted), 1)
+        allowed &= histogram.smaller_side(counted / sizes[cluster]) >= LEAST_CLUSTERS
     return allowed
 
 
@@ -47,7 +54,7 @@ class HonestSearch:
         if min(len(own), len(others)) < 2 * max(LEAST_ROWS, self.settings.min_share * found):
             return None
         scan = Scan(self.evidence[own], self.binning.labelled)
-        clustered, least = self.evidence.clusters is not None, self.settings.min_share * found
+        clustered, least = self.evidence.clusters.clustered, self.settings.min_share * found
         held = Histogram(self.bins[:, others], scan.histogram.order)
         # Only the rows that estimate a group's effect must hold enough of each arm.
         allowed = roomy_cuts(scan.histogram, self.rows[own], 0, least, clustered)

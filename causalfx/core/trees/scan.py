@@ -7,6 +7,7 @@ from scipy import special
 
 from causalfx.core.inference.sandwich import sum_by
 from causalfx.core.trees.tree import BINS, Histogram
+from causalfx.data.clusters import Clusters
 from causalfx.data.rows import Array
 
 MOST_PAIRED = 40  # splitters whose products are tested
@@ -22,13 +23,11 @@ class Evidence:
     score: Array
     mass: Array
     weight: Array
-    clusters: Array | None
+    clusters: Clusters
 
     def __getitem__(self, rows: Array) -> Evidence:
-        clusters = None if self.clusters is None else self.clusters[rows]
-        return Evidence(
-            self.bins[:, rows], self.score[rows], self.mass[rows], self.weight[rows], clusters
-        )
+        own = self.score[rows], self.mass[rows], self.weight[rows], self.clusters[rows]
+        return Evidence(self.bins[:, rows], *own)
 
 
 def _two_sided(z: Array) -> Array:
@@ -55,21 +54,25 @@ class Scan:
         self.z = self.left / np.sqrt(np.maximum(variance, 1e-300))
 
     def _variances(self) -> tuple[Array, Array]:
-        if self.clusters is None:
-            squares = self.histogram.by_bin(self.residual**2)
-            left = squares.cumsum(1)
-            cuts = (1 - self.share) ** 2 * left + self.share**2 * (left[:, -1:] - left)
-            return cuts, np.sum(squares * self.rank**2, axis=1)
-        cluster = np.unique(self.clusters, return_inverse=True)[1] * BINS
-        cuts, trends = np.empty_like(self.share), np.empty(len(self.share))
+        """Of each cut's sum, and of each splitter's trend."""
+        if self.clusters.clustered:
+            both = self.clusters.variance(self._clustered_variances)
+            return both[:, :-1], both[:, -1]
+        squares = self.histogram.by_bin(self.residual**2)
+        left = squares.cumsum(1)
+        cuts = (1 - self.share) ** 2 * left + self.share**2 * (left[:, -1:] - left)
+        return cuts, np.sum(squares * self.rank**2, axis=1)
+
+    def _clustered_variances(self, way: Array) -> Array:
+        cluster = np.unique(way, return_inverse=True)[1] * BINS
+        both = np.empty((len(self.share), BINS + 1))
         for column, places in enumerate(self.histogram.places()):
-            sums = np.bincount(cluster + places, self.residual, cluster.max() + BINS).reshape(
-                -1, BINS
-            )
+            sums = np.bincount(cluster + places, self.residual, cluster.max() + BINS)
+            sums = sums.reshape(-1, BINS)
             left = sums.cumsum(1)
-            cuts[column] = np.sum((left - self.share[column] * left[:, -1:]) ** 2, axis=0)
-            trends[column] = np.sum((sums @ self.rank[column]) ** 2)
-        return cuts, trends
+            both[column, :-1] = np.sum((left - self.share[column] * left[:, -1:]) ** 2, axis=0)
+            both[column, -1] = np.sum((sums @ self.rank[column]) ** 2)
+        return both
 
     def single_p_values(self, allowed: Array) -> Array:
         """For each splitter, allowing for the search over its `allowed` cuts."""
@@ -97,12 +100,12 @@ class Scan:
     def joint_trend(self, usable: Array) -> float:
         """The p-value of all the splitters' trends together, which finds many weak ones."""
         influence = (self._row_ranks(self._ordered(usable)) * self.residual).T
-        influence = influence if self.clusters is None else sum_by(self.clusters, influence)[1]
         if influence.shape[1] < 2:
             return 1.0
-        weights, _, rank, _ = np.linalg.lstsq(
-            influence.T @ influence, influence.sum(0), rcond=1e-10
-        )
+        # Two ways' covariances are added, since a difference of noisy matrices may not invert.
+        sums = [sum_by(way, influence)[1] for way in self.clusters.ways[:2]] or [influence]
+        covariance = sum(each.T @ each for each in sums)
+        weights, _, rank, _ = np.linalg.lstsq(covariance, influence.sum(0), rcond=1e-10)
         return float(special.chdtrc(max(rank, 1), max(weights @ influence.sum(0), 0)))
 
     def best_pair(self, usable: Array) -> tuple[float, tuple[int, int]]:
@@ -113,17 +116,19 @@ class Scan:
         ranks = self._row_ranks(columns)
         means = (ranks * self.size) @ ranks.T / self.size.sum()
         sums, squares = (ranks * self.residual) @ ranks.T, self.residual**2
-        if self.clusters is None:
-            variance = (ranks**2 * squares) @ (ranks**2).T
-            variance += means * (means * squares.sum() - 2 * (ranks * squares) @ ranks.T)
-        else:
+
+        def clustered(way: Array) -> Array:
             products = (
                 ((ranks * column).T - mean) * self.residual[:, None]
                 for column, mean in zip(ranks, means)
             )
-            variance = np.array(
-                [np.sum(sum_by(self.clusters, p)[1] ** 2, axis=0) for p in products]
-            )
+            return np.array([np.sum(sum_by(way, each)[1] ** 2, axis=0) for each in products])
+
+        if self.clusters.clustered:
+            variance = self.clusters.variance(clustered)
+        else:
+            variance = (ranks**2 * squares) @ (ranks**2).T
+            variance += means * (means * squares.sum() - 2 * (ranks * squares) @ ranks.T)
         z = np.triu(np.abs(sums) / np.sqrt(np.maximum(variance, 1e-300)), 1)
         first, second = np.unravel_index(np.argmax(z), z.shape)
         pairs = len(columns) * (len(columns) - 1) / 2

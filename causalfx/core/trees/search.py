@@ -9,14 +9,15 @@ from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import LeaveOneOut
 from causalfx.core.model.treatment import effect_basis
 from causalfx.core.nuisance.cross_fitting import CrossFit, fit_predictors
-from causalfx.core.nuisance.scores import Scorer, Scores, moment_for
+from causalfx.core.nuisance.scores import Scorer, Scores
 from causalfx.core.nuisance.study import Study
+from causalfx.core.panel.comparisons import Comparisons
+from causalfx.core.panel.groups import within_scores
 from causalfx.core.trees.effects import EffectModel
 from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS, HonestSearch, roomy_cuts
 from causalfx.core.trees.r2p import R2PSearch
 from causalfx.core.trees.scan import Evidence, Scan
 from causalfx.core.trees.tree import Binning, Tree, grow
-from causalfx.data.chunks import Chunks
 from causalfx.data.rows import Array, Rows, Sample, Schema, scramble
 
 SPLIT_STREAM = 2
@@ -54,6 +55,7 @@ class Search:
     rows: Rows
     binning: Binning
     bins: Array
+    informative: Array  # which rows have a comparison within their own half
     model: EffectModel | None  # None if the rows are too few to halve
     tree: Tree
 
@@ -63,34 +65,43 @@ class Search:
         halves = Halves.of(sample)
         rows = (sample if halves.share == 1 else sample.where(halves.searched)).gather()
         binning = Binning.fit(rows.splitters, level_counts)
-        search = Search(halves, rows, binning, binning(rows.splitters), None, Tree())
-        first = halves.discovery(rows)
-        if not (_can_fit(rows[first], arms) and _can_fit(rows[~first], arms)):
+        first, informative = halves.discovery(rows), np.ones(len(rows), bool)
+        for half in filter(np.any, (first, ~first)) if study.comparisons else ():
+            own = Comparisons.of(sample.of(rows[half]), study.imputes)
+            informative[half] = own(Table(rows[half]))
+        search = Search(halves, rows, binning, binning(rows.splitters), informative, None, Tree())
+        if not all(_can_fit(rows[half], informative[half], arms) for half in (first, ~first)):
             return search
-        discovery = replace(study, sample=_in_memory(sample, rows[first]))
+        discovery = study.among(sample.holding(rows[first]))
         basis = effect_basis(discovery.sample)
-        moment, fit = moment_for(discovery, basis), fit_predictors(discovery, basis)
-        search = replace(search, model=EffectModel(moment, (fit,)))
+        fit = fit_predictors(discovery, basis)
+        model = EffectModel.of(discovery, fit)
+        search = replace(search, model=model)
         if not level_counts:
             return search
         if not settings.tested:
-            return replace(search, tree=search._r2p_tree(EffectModel(moment, (fit,)), settings))
-        if study.learner is None:
+            return replace(search, tree=search._r2p_tree(model, settings))
+        if study.comparisons:
+            scores = within_scores(discovery, fit.model)
+            scores = scores._replace(predicted=model.effects(rows[first])[None])
+        elif study.learner is None:
             # These scores only propose cuts, so the terms need not be chosen again.
-            own = replace(fit, outcome=LeaveOneOut(fit.model))
-            scores = Scores.join([moment.scores(own, Table(b)) for b in rows[first].batches()])
+            held_out = replace(fit, outcome=LeaveOneOut(fit.model))
+            scores = Scores.join(
+                [model.moment.scores(held_out, Table(b)) for b in rows[first].batches()]
+            )
         else:
             scores = Scorer.of(discovery, basis, CrossFit.fit(discovery, basis))(rows[first])
-        return replace(
-            search, tree=search._honest_tree(discovery.sample, scores.effect(), settings)
-        )
+        tree = search._honest_tree(sample.schema, scores.effect(), settings)
+        return replace(search, tree=tree)
 
-    def _honest_tree(self, discovery: Sample, scores: Scores, settings: Any) -> Tree:
-        first, schema = self.halves.discovery(self.rows), discovery.schema
+    def _honest_tree(self, schema: Schema, scores: Scores, settings: Any) -> Tree:
+        first = self.halves.discovery(self.rows)
         order = np.argsort(~first, kind="stable")
         slim = replace(self.rows, numeric=self.rows.numeric[:, :0])[order]
         evidence = _evidence(self.bins[:, first], slim[: first.sum()], scores, schema)
-        counted = replace(slim, splitters=slim.splitters[:, :0])
+        weight = slim.weight * self.informative[order]
+        counted = replace(slim, splitters=slim.splitters[:, :0], weight=weight)
         choose = HonestSearch(
             settings,
             self.binning,
@@ -114,15 +125,11 @@ class Search:
         return grow(held.splitters, choose, settings.max_depth)
 
 
-def _can_fit(half: Rows, arms: int) -> bool:
+def _can_fit(half: Rows, informative: Array, arms: int) -> bool:
     fewest = np.bincount(half.arm, minlength=arms).min() if arms else LEAST_ARM_ROWS
-    return bool(len(half) >= LEAST_ROWS and fewest >= LEAST_ARM_ROWS and np.ptp(half.outcome) > 0)
-
-
-def _in_memory(sample: Sample, rows: Rows) -> Sample:
-    """A sample of gathered rows, with a subsample about as large as the original's."""
-    subsample = rows[:: max(len(rows) // len(sample.subsample), 1)]
-    return replace(sample.of(rows), subsample=subsample, chunks=Chunks(list(rows.batches(25_000))))
+    return bool(
+        informative.sum() >= LEAST_ROWS and fewest >= LEAST_ARM_ROWS and np.ptp(half.outcome) > 0
+    )
 
 
 def _evidence(bins: Array, rows: Rows, scores: Scores, schema: Schema) -> Evidence:
@@ -140,8 +147,9 @@ def any_difference(search: Search, scores: Scores, sample: Sample) -> tuple[floa
     if apart.std() * rows.dose.std(0).prod() < 1e-6 * rows.outcome.std():  # rounding shows nothing
         return 0.0, 1.0
     scan = Scan(_evidence(search.bins, rows, scores, schema), search.binning.labelled)
+    counted = replace(rows, weight=rows.weight * search.informative)
     allowed = roomy_cuts(
-        scan.histogram, rows, schema.arms, GATE_SHARE * len(rows), schema.clustered
+        scan.histogram, counted, schema.arms, GATE_SHARE * len(rows), schema.clustered
     )
     if not allowed.any():
         return np.nan, np.nan

@@ -47,6 +47,7 @@ class Sensitivity(Reported):
     yardsticks: pd.DataFrame
     _about: Description
     _scale: float
+    _weighted: bool
 
     @staticmethod
     def of(
@@ -75,7 +76,9 @@ class Sensitivity(Reported):
             "outcome_share": outcome,
             "adjusted_estimate": adjusted,
         }
-        return Sensitivity(pd.DataFrame(table), pd.DataFrame(marks), about, float(scale[0]))
+        return Sensitivity(
+            pd.DataFrame(table), pd.DataFrame(marks), about, float(scale[0]), first.weighted
+        )
 
     @property
     def sentence(self) -> str:
@@ -88,7 +91,7 @@ class Sensitivity(Reported):
             f"the variation in both {treatment.name} and {outcome} that the covariates leave "
             "unexplained"
         )
-        if treatment.levels:
+        if self._weighted:
             shares = (
                 f"both the unexplained variation in {outcome} and the mean square of the inverse "
                 f"propensity weights for {treatment.name}"
@@ -120,7 +123,7 @@ class Sensitivity(Reported):
                     SHOWN_YARDSTICKS
                 ).itertuples(index=False)
             ]
-            first = "Of the weights" if self._about.treatments[0].levels else "Of the treatment"
+            first = "Of the weights" if self._weighted else "Of the treatment"
             headers = ["If as strong as", first, "Of the outcome", "Estimate at worst"]
             parts.append(Table(headers, rows, 1))
         return Summary("How strong would an unmeasured confounder have to be?", parts)
@@ -136,7 +139,7 @@ class Sensitivity(Reported):
         treatment = self._about.treatments[0]
         unexplained = "the unexplained variation in {}".format
         weights = f"the mean square weight for {treatment.name}"
-        first_axis = weights if treatment.levels else unexplained(treatment.name)
+        first_axis = weights if self._weighted else unexplained(treatment.name)
         names = first_axis, unexplained(self._about.outcome)
         return check_plots.sensitivity(
             ax, shares, adjusted, dict(zip(marks.covariate, np.minimum(places, 0.99))), names
@@ -151,6 +154,8 @@ def curve_sensitivity(
         raise CausalfxError(
             "sensitivity() needs a fit of one treatment, by a method that adjusts for covariates."
         )
+    if len(treatment.levels) > 2 and about.encoder.absorbed:
+        raise CausalfxError("With fixed effects, sensitivity() takes two arms. Fit two at a time.")
     if treatment.levels:
         at = treatment.levels[1:] if at is None else at
         versus = treatment.levels[0] if versus is None else versus

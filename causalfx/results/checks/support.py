@@ -16,6 +16,7 @@ from causalfx.errors import listing
 from causalfx.formula.design import Description
 from causalfx.report.numbers import label, percent
 from causalfx.results.curve.fitted import Fitted
+from causalfx.results.panel import pretrend_notes
 
 POOR_SHARE = 0.25  # of the rows, for which a dose is implausible
 POOR_ARM_SHARE = 0.02
@@ -82,6 +83,8 @@ def _dose_notes(about: Description, fit: Fitted) -> list[str]:
 
 
 def _arm_notes(about: Description, study: Study, nuisances: Nuisances, count: int) -> list[str]:
+    if study.comparisons:  # the summary counts the levels that lack an arm
+        return []
     overlap, treatment = overlap_of_arms(study, nuisances, count), about.treatments[0]
     poor, shares = np.flatnonzero(overlap.unsupported > POOR_ARM_SHARE), Weighting.of(study).shares
     if not len(poor) or study.known_propensity:
@@ -126,6 +129,7 @@ def curve_notes(about: Description, fit: Fitted) -> list[str]:
             if arms
             else _dose_notes(about, fit)
         )
+    notes += pretrend_notes(about, fit.curve.pretrend)
     return [fit.doses.context + note for note in notes + _leftover_notes(about, fit.curve.leftover)]
 
 
@@ -136,4 +140,8 @@ def partition_notes(about: Description, partition: Partition) -> list[str]:
         if study.sample.schema.arms
         else []
     )
-    return overlap + _leftover_notes(about, partition.leftover)
+    return (
+        overlap
+        + _leftover_notes(about, partition.leftover)
+        + pretrend_notes(about, partition.pretrend)
+    )

@@ -22,6 +22,7 @@ from causalfx.results.curve.shift import shifted
 from causalfx.results.curve.stages import Stages
 from causalfx.results.curve.tests import curve_tests, shared_doses
 from causalfx.results.model import terms_table
+from causalfx.results.panel import need_both_arms
 
 DEFAULT_DOSES = 50
 
@@ -378,6 +379,7 @@ class DoseResponse(Reported):
         >>> list(fit.diagnostics().balance)
         ['covariate', 'before', 'after']
         """
+        need_both_arms(self._fits[0].study, "diagnostics()")
         return Diagnostics.of_curves(self._about, self._fits, self._method, at)
 
     def sensitivity(
@@ -394,6 +396,7 @@ class DoseResponse(Reported):
         >>> bool(0 < fit.sensitivity().table.robustness_value[0] < 1)
         True
         """
+        need_both_arms(self._fits[0].study, "sensitivity()")
         return curve_sensitivity(self._about, self._fits, at, versus, level)
 
     def stages(self) -> Stages:

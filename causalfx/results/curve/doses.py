@@ -46,7 +46,6 @@ class Doses:
 
     treatments: tuple[Treatment, ...]
     weight: Array  # of the subsample's rows
-    unit: Array
     atom: float | None  # the lowest dose, if the curve may jump there
     raw: bool = False  # whether the curve takes the user's units
     context: str = ""  # which level of `by` this is, for errors
@@ -60,7 +59,6 @@ class Doses:
         return Doses(
             treatments,
             rows.weight,
-            rows.unit,
             first.low if jumps else None,
             gaps=tuple(dose.gaps for dose in doses),
         )

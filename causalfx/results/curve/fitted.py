@@ -7,7 +7,7 @@ import numpy as np
 
 from causalfx.core.curves.curve import Curve, CurveSet
 from causalfx.core.inference.estimates import Estimates
-from causalfx.core.inference.sandwich import sum_by
+from causalfx.core.inference.sandwich import noise_of
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.study import Study
 from causalfx.data.rows import Array
@@ -82,12 +82,13 @@ class Fitted:
         """One for each treatment. The observed doses are a sample, which adds to the error."""
         (nodes, node), rows = self.doses.nodes, self.doses.smooth_rows
         share = self.doses.weight[rows] / self.doses.weight[rows].sum()
-        averages, variances = [], []
+        own = self.study.sample.subsample[rows]
+        averages, variances, clusters = [], [], self.study.sample.schema.clusters(own)
         for column in range(nodes.shape[1]):
             slopes = self.slopes(nodes, column, as_treated=as_treated)
             averages.append(slopes.combine(np.bincount(node, share)[None]))
             influence = share * (slopes.value[node] - averages[-1].value)
-            variances.append(np.sum(sum_by(self.doses.unit[rows], influence[:, None])[1] ** 2))
+            variances.append(noise_of(influence[None], own, clusters).covariance[0, 0])
         return Estimates.stack(averages).with_independent(np.array(variances))
 
     def average_effects(self) -> Estimates:

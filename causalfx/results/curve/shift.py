@@ -27,13 +27,11 @@ def shifted(fit: Fitted, by: float, times: float) -> tuple[Estimates, str]:
             f"{treatment.high:.4g}. Ask for a smaller change, or use times= to keep zeros at zero."
         )
     moved = own[new != own]
-    has_density = len(np.unique(moved)) > len(moved) / 2
+    heaped = len(np.unique(moved)) <= len(moved) / 2
+    has_density = not heaped and sample.schema.panel is None
     move = _move(fit, new, by, times) if has_density else Move(treatment.to_core(new), None)
-    notes = [
-        "doubly robust"
-        if has_density
-        else "from the outcome model alone, since the doses are heaped on few values"
-    ]
+    reason = "the doses are heaped on few values" if heaped else "there are fixed effects"
+    notes = ["doubly robust" if has_density else f"from the outcome model alone, since {reason}"]
     if beyond.mean() >= 0.01:
         notes.append(f"{percent(beyond.mean())} of the new doses lie beyond the data")
     return shift_effect(sample, fit.nuisances, move), "; ".join(notes)

@@ -11,6 +11,7 @@ from causalfx.errors import DataError, listing
 from causalfx.formula.design import Description
 from causalfx.results.common import outcome_words, tests_table
 from causalfx.results.curve.fitted import Fitted
+from causalfx.results.panel import pretrend_test
 
 
 def shared_doses(fits: Sequence[Fitted], doses: Array) -> Array:
@@ -42,6 +43,8 @@ def curve_tests(about: Description, fits: Sequence[Fitted]) -> pd.DataFrame:
         means = [fit.test_means(own) for fit, own in zip(fits, doses)]
         null = f"{average} is a straight line in {names}{within}"
         tests["linear"] = (null, *shape_test(means, values, 1, smooth))
+    for fit in fits:
+        tests |= pretrend_test(about, fit.curve.pretrend, fit.level)
     if by:
         try:
             common = shared_doses(fits, np.vstack(doses) if smooth else doses[0])

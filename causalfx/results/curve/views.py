@@ -11,7 +11,7 @@ from causalfx.errors import CausalfxError, listing
 from causalfx.formula.design import Description
 from causalfx.report import curve_plots, numbers
 from causalfx.report.summary import Notes, Summary
-from causalfx.results import common
+from causalfx.results import common, panel
 from causalfx.results.checks.support import POOR_SHARE, unsupported_share
 from causalfx.results.curve.fitted import Fitted
 
@@ -53,6 +53,10 @@ def summarise(
         for (_, start), (end, _) in pairwise(ranges):
             gap = f"{each.name} between {start:.4g} and {end:.4g}"
             remarks.append(f"No row has {gap}, so nothing is shown there.")
+    if curve.adjusted:
+        assumes = panel.assumption(about, first.study) or assumes
+        for fit in fits:
+            remarks += [fit.doses.context + line for line in panel.remarks(about, fit.study)]
     head = [("Rows", common.rows_words(about), ""), ("Method", method, "")]
     head += [("", remark, "") for remark in remarks]
     head.append(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from causalfx.core.trees.conformal import Calibration
 from causalfx.core.trees.effects import EffectModel
+from causalfx.core.trees.estimation import ByScores
 from causalfx.core.trees.partition import Partition
 from causalfx.core.trees.tree import Tree
 from causalfx.data.rows import Array, Rows, Sample
@@ -90,11 +91,11 @@ def intervals_of(conformal: Calibration, level: float, rows: Rows) -> dict[str, 
     }
 
 
-def scores_of(partition: Partition, rows: Rows) -> dict[str, Array]:
-    scores = partition.scorer(rows).effect()
+def scores_of(partition: Partition, estimator: ByScores, rows: Rows) -> dict[str, Array]:
+    scores = estimator.scorer(rows).effect()
     return groups_of(partition.tree, rows) | {
         "estimation": ~partition.search.halves.discovery(rows) | (partition.tree.cut is None),
-        "score": scores.score[0] + partition.correction.shift * scores.mass,
+        "score": scores.score[0] + estimator.correction.shift * scores.mass,
         "mass": scores.mass,
         "weight": rows.weight,
         "extra_variance": scores.extra_variance[0],

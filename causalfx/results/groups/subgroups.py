@@ -8,11 +8,13 @@ import pandas as pd
 
 from causalfx.core.diagnostics.sensitivity import Estimand
 from causalfx.core.inference.estimates import Estimates, check_level
+from causalfx.core.trees.estimation import ByScores
 from causalfx.core.trees.partition import Partition
 from causalfx.errors import CausalfxError, DataError, check_count, check_option
 from causalfx.formula.design import Description
 from causalfx.formula.source import Source
 from causalfx.report.summary import Summary
+from causalfx.results import panel
 from causalfx.results.checks.diagnostics import Diagnostics
 from causalfx.results.checks.sensitivity import Sensitivity
 from causalfx.results.common import (
@@ -260,7 +262,12 @@ class Subgroups(Reported):
         >>> bool(abs(first.score.mean() - tree.conf_int().estimate[0]) < 1e-9)
         True
         """
-        return self._per_row(None, partial(per_row.scores_of, self._partition))
+        if not isinstance(estimator := self._partition.estimator, ByScores):
+            raise CausalfxError(
+                "With fixed effects one regression estimates all the groups, so no row has a "
+                "score of its own. Use effects() for groups that you name."
+            )
+        return self._per_row(None, partial(per_row.scores_of, self._partition, estimator))
 
     def quality(self, data: Any = None, truth: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """The variance of effects across groups and within them, and the mean interval width.
@@ -335,6 +342,7 @@ class Subgroups(Reported):
                     *self._partition.test,
                 ),
             }
+            | panel.pretrend_test(about, self._partition.pretrend)
         )
 
     def diagnostics(self) -> Diagnostics:
@@ -349,6 +357,7 @@ class Subgroups(Reported):
         [0.0, 0.0]
         """
         self._need_treatment("diagnostics()")
+        panel.need_both_arms(self._partition.study, "diagnostics()")
         return Diagnostics.of_partition(self._about, self._partition)
 
     def sensitivity(self, subgroup: int | None = None, *, level: float = 0.95) -> Sensitivity:
@@ -366,6 +375,7 @@ class Subgroups(Reported):
         """
         self._need_treatment("sensitivity()")
         partition, study = self._partition, self._partition.study.on_subsample()
+        panel.need_both_arms(study, "sensitivity()")
         group, count = partition.tree.assign(study.sample.subsample), len(partition.groups.value)
         if subgroup is not None and subgroup not in range(1, count + 1):
             raise CausalfxError(f"There is no subgroup {subgroup!r}. They run from 1 to {count}.")
@@ -450,8 +460,8 @@ class Subgroups(Reported):
         return per_row.answer(data, self._source, self._partition.study.sample, encoder, measure)
 
     def _no_intervals(self) -> str:
-        if self._about.clusters:
-            return "needs independent rows, so it is not offered with cluster="
+        if self._about.clusters or self._about.encoder.absorbed:
+            return "needs independent rows, so it is not offered with cluster= or fixed effects"
         continuous = self._about.treatments and not self._about.treatments[0].levels
         return "needs two arms, since no row shows its own slope" if continuous else ""
 

@@ -11,7 +11,7 @@ from causalfx.errors import listing
 from causalfx.formula.design import Description
 from causalfx.report import group_plots, numbers
 from causalfx.report.summary import Notes, Outline, Summary
-from causalfx.results import common
+from causalfx.results import common, panel
 from causalfx.results.groups.rules import Rules
 
 LONGEST_RULE = 40
@@ -42,6 +42,8 @@ def _words(about: Description) -> tuple[str, str, str]:
 def _method(about: Description, partition: Partition) -> list[str]:
     study = partition.study
     scores = "doubly robust scores" if about.treatments else "the outcome"
+    if study.comparisons:
+        scores = "imputed effects" if study.imputes else "a regression within levels"
     method = f"Honest tree on {scores}" if partition.settings.tested else "R2P as published"
     if study.learner is not None:
         method += f", with {learner_name(study.learner)}"
@@ -56,6 +58,7 @@ def _method(about: Description, partition: Partition) -> list[str]:
         lines.append(
             f"Effects are averaged over {common.population_words(about, study.population)}."
         )
+    lines += panel.remarks(about, study)
     if partition.settings.tested and partition.tree.cut:
         lines.append("Some rows chose the groups, and only the others estimate them.")
     return lines
@@ -119,7 +122,7 @@ def summarise(
     )
     parts += common.printed_tests(tests) + common.paragraphs("Warning", warnings)
     assumes = (
-        common.assumption(about)
+        panel.assumption(about, partition.study) or common.assumption(about)
         if about.treatments
         else "Nothing causal: the groups only describe the outcome."
     )

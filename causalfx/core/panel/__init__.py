@@ -1,0 +1,1 @@
+"""Effects within the levels of fixed effects."""

@@ -1,0 +1,112 @@
+"""The effect on treated rows, whose untreated outcomes a model of the other rows imputes.
+
+Borusyak, Jaravel and Spiess (2024); Gardner (2022).
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from causalfx.core.curves.arms import indicators
+from causalfx.core.curves.curve import Curve, Leftover
+from causalfx.core.curves.slope import partially_linear
+from causalfx.core.inference.estimates import wald_test
+from causalfx.core.inference.undersmoothed import undersmooth
+from causalfx.core.model.covariates import Basis, Table
+from causalfx.core.model.fit import Model, fit_model
+from causalfx.core.model.terms import UNPENALISED, Term, TreatmentBasis
+from causalfx.core.nuisance.study import Study
+from causalfx.core.panel.averages import Averages, Members, Quantity
+from causalfx.core.panel.comparisons import is_untreated
+from causalfx.data.rows import Adoption, Array, Sample
+
+LEADS = 3  # periods before treatment, that are compared with the earlier ones
+
+
+def imputed_and_effect(model: Model, table: Table) -> list[Quantity]:
+    imputed, outcome = Quantity.fitted(model, table), table.rows.outcome
+    none = np.zeros(len(outcome))
+    return [imputed, Quantity(outcome, none + 1, none, none[None]).less(imputed)]
+
+
+def effect(model: Model, table: Table) -> list[Quantity]:
+    return imputed_and_effect(model, table)[1:]
+
+
+def one_group(mass: Members, table: Table) -> Array:
+    return mass(table)[None]
+
+
+def fit(study: Study, model: Model) -> Curve:
+    """`model` is of the untreated rows."""
+    assert study.comparisons is not None
+    sample, members = study.sample, partial(one_group, study.comparisons)
+    averages = Averages.of(sample, undersmooth(model), imputed_and_effect, members, is_untreated)
+    noise, to_arms = averages.noise(sample), np.tri(2)
+    means, bias = to_arms @ averages.values, to_arms @ averages.bias @ to_arms.T
+    return Curve(
+        partial(indicators, 2),
+        means,
+        means,
+        noise.mapped(to_arms),
+        study.family.unlinked(),
+        "Imputation from a regression on the untreated rows",
+        bias,
+        bias,
+        leftover=Leftover.of(model.design, averages.errors.leftover[1:], noise.covariance[1, 1:]),
+        pretrend=pretrend(sample, model),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Leads(Basis):
+    """Indicators of the last periods before a unit's treatment starts."""
+
+    kind = "leads"
+
+    adoption: Adoption
+    leads: Array
+
+    def evaluate(self, table: Table) -> Array:
+        return 1.0 * (self.adoption.lead(table.rows) == self.leads[:, None])
+
+    def variables(self) -> set[int]:
+        return set()
+
+
+def pretrend(sample: Sample, outcome: Model) -> tuple[float, float] | None:
+    """Test that untreated rows do not depart from the model as their treatment nears.
+
+    None unless the treatment is adopted over time, and some unit has two periods before it.
+    """
+    if sample.schema.panel is None or (adoption := sample.schema.panel.adoption) is None:
+        return None
+    untreated = sample.where(is_untreated)
+    table = Table(untreated.subsample)
+    lead = adoption.lead(table.rows)
+    # The earliest periods are the reference. With no unit that stays untreated, it takes two.
+    leads = np.unique(lead[np.isfinite(lead)])[: -1 - np.isfinite(lead).all()][:LEADS]
+    if not len(leads):
+        return None
+    added = [Term(Leads(adoption, leads), prior=UNPENALISED)]
+    start = replace(
+        partially_linear(outcome, TreatmentBasis(), table, added), target=outcome.target
+    )
+    model = undersmooth(fit_model(untreated, table, start))
+    averages = Averages.of(untreated, model, partial(_coefficients, len(leads)), _all_rows)
+    return wald_test(averages.estimates(untreated))
+
+
+def _all_rows(table: Table) -> Array:
+    return np.ones((1, len(table.rows)))
+
+
+def _coefficients(count: int, model: Model, table: Table) -> list[Quantity]:
+    """The first few after the constant."""
+    ones = np.ones(len(table.rows))
+    picks = np.eye(count, len(model.coef), 1)
+    return [
+        Quantity(pick @ model.coef * ones, 0 * ones, 0 * ones, np.outer(pick, ones))
+        for pick in picks
+    ]

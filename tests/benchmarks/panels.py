@@ -1,0 +1,167 @@
+"""Coverage with fixed effects, two-way clusters and strata. `--peers` needs pyfixest."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from harness import covers, means, parser, show, width
+from scipy.signal import lfilter
+
+from causalfx import dose_response, subgroups
+
+
+@dataclass
+class Case:
+    """`effect` is the truth for each row, of `w` or for each unit of `d`."""
+
+    data: pd.DataFrame
+    formula: str
+    options: dict = field(default_factory=dict)
+    linear_is_right: bool = True
+
+
+def grid(units, times, rng, carry=0.0):
+    """A balanced panel. e, x and v each keep `carry` of the period before."""
+    data = pd.DataFrame(product(range(units), range(times)), columns=["unit", "time"])
+    for name in "exv":
+        shocks = rng.standard_normal((units, times + 20)) * np.sqrt(1 - carry**2)
+        data[name] = lfilter([1], [1, -carry], shocks)[:, 20:].ravel()
+    data["level"], data["z"] = rng.standard_normal((2, units))[:, data["unit"]]
+    data["shock"] = rng.standard_normal(times)[data["time"]]
+    return data.assign(effect=1.0)
+
+
+def with_outcome(data, treatment):
+    rest = data.eval("2 * level + x + e")
+    return data.assign(y=data["effect"] * data[treatment] + rest)
+
+
+def pairs(rng):
+    data = grid(100, 2, rng)
+    data["w"] = (data["time"] + (data["v"][::2] > 0).repeat(2).to_numpy()) % 2
+    return Case(with_outcome(data, "w"), "y ~ treat(w) + x + C(unit)")
+
+
+def siblings(rng):
+    data = grid(100, 2, rng).eval("w = level + x / 2 + v > 0")
+    return Case(with_outcome(data, "w"), "y ~ treat(w) + x + C(unit)")
+
+
+def sites(rng):
+    """Of forty, about a third treat no one and a third everyone."""
+    data = grid(40, 25, rng).eval("w = (level > 0.45) | ((level > -0.45) & (v + x / 2 > 0))")
+    return Case(with_outcome(data, "w"), "y ~ treat(w) + x + C(unit)", {"cluster": "unit"})
+
+
+def sites_that_differ(rng):
+    case = sites(rng)
+    case.data["y"] += case.data.eval("w * z / 2")
+    return case
+
+
+def short_panel(rng, treatment="w", curved=0):
+    data = grid(150, 4, rng, carry=0.7)
+    data["d"] = data.eval("level + shock + x / 2 + v + @curved * x**2 / 2")
+    data = with_outcome(data.eval("w = d > 0"), treatment).eval("y = y + shock + @curved * x**2")
+    formula = f"y ~ treat({treatment}) + x + z | unit + time"
+    return Case(data, formula, {"cluster": "unit"}, linear_is_right=not curved)
+
+
+def counts(rng):
+    data = grid(150, 4, rng, carry=0.7).eval("w = level + shock + v > 0")
+    rate = np.exp(data.eval("level + shock / 2 + x / 3"))
+    varies = data.groupby("unit")["w"].transform("nunique") > 1
+    data["effect"] = (0.5 * rate).where(varies)
+    data["y"] = rng.poisson(rate * (1 + 0.5 * data["w"]))
+    return Case(data, "y ~ treat(w) + x | unit + time", {"cluster": "unit", "family": "poisson"})
+
+
+def staggered(rng, units=50, growth=0.4):
+    data = grid(units, 10, rng, carry=0.5)
+    start = np.array([3, 5, 7, 9, 99, 99])[rng.integers(6, size=units)][data["unit"]]
+    data["w"] = data["time"] >= start
+    data["effect"] = (1 + growth * (data["time"] - start)).where(data["w"])
+    untreated = data.eval("2 * level + shock + x + e") - np.minimum(start, 10) / 3
+    data["y"] = untreated + data["effect"].fillna(0)
+    return Case(data, "y ~ treat(w) + x + z | unit + time", {"cluster": "unit"}, False)
+
+
+def two_way(rng, treatment="d", absorbed=""):
+    """Forty firms in thirty years. Firms respond differently to each year's shocks."""
+    data = grid(40, 30, rng, carry=0.5)
+    by_unit, by_time = rng.standard_normal((2, 40)), rng.standard_normal((2, 30))
+    shared = by_unit[:, data["unit"]] + by_time[:, data["time"]]
+    data["d"] = shared[0] / 2 + data.eval("x / 2 + v")
+    data["w"] = data["d"] > 0
+    data["y"] = data[treatment] + shared[1] / 2 + data.eval("x + e")
+    return Case(data, f"y ~ treat({treatment}) + x + z{absorbed}", {"cluster": ["unit", "time"]})
+
+
+def survey(rng):
+    """Two clusters are drawn in each of twenty strata, whose effects differ."""
+    data = grid(40, 25, rng).eval("w = z + v > 0")
+    data["stratum"], data["psu"] = np.divmod(data["unit"], 2)
+    data["effect"] = np.linspace(0, 2, 20)[data["stratum"]]
+    data["weight"] = 1 + data["stratum"] % 2
+    data["y"] = data.eval("effect * w + level / 2 + x + e")
+    options = {"cluster": "psu", "strata": "stratum", "weights": "weight"}
+    return Case(data, "y ~ treat(w) + x", options)
+
+
+CASES = {
+    "matched pairs": pairs,
+    "siblings": siblings,
+    "sites, some all or none": sites,
+    "sites whose effects differ": sites_that_differ,
+    "short panel, arms": short_panel,
+    "short panel, dose": partial(short_panel, treatment="d"),
+    "short panel, curved confounder": partial(short_panel, treatment="d", curved=1),
+    "short panel, counts": counts,
+    "staggered, growing": staggered,
+    "staggered, constant": partial(staggered, growth=0),
+    "staggered, 20 units": partial(staggered, units=20),
+    "two-way clusters, dose": two_way,
+    "two-way clusters, arms": partial(two_way, treatment="w"),
+    "two-way clusters and effects": partial(two_way, absorbed=" | unit + time"),
+    "survey strata": survey,
+}
+
+
+def did2s_width(data):
+    import pyfixest
+
+    fit = pyfixest.did2s(data.assign(w=1 * data["w"]), "y", "~ x | unit + time", "~ w", "w", "unit")
+    return float(np.diff(fit.confint().to_numpy())[-1, 0])
+
+
+def run(draw, peers, seed):
+    case = draw(np.random.default_rng(seed))
+    data, described = case.data, case.data["effect"].notna()
+    truth = np.average(data["effect"][described], weights=data.get("weight", described)[described])
+    fit, linear = (
+        dose_response(case.formula, data, method=method, **case.options)
+        for method in ("two_stage", "linear")
+    )
+    effect, tree = fit.average_effect(), subgroups(case.formula, data, **case.options)
+    row = {
+        "covers": covers(effect, truth)[0],
+        "linear covers": covers(linear.average_effect(), truth)[0],
+    }
+    if "treat(d)" in case.formula:
+        row["contrast covers"] = covers(fit.contrast(1, versus=-1), 2)[0]
+    if "pre_trend" in (tests := fit.tests()).index:
+        row["false trend"] = tests.loc["pre_trend", "p_value"] < 0.05
+        row["width over peer's"] = width(effect) / did2s_width(data) if peers else np.nan
+    elif case.linear_is_right:
+        row["width over peer's"] = width(effect) / width(linear.average_effect())
+    return row | {"finds groups": len(tree.conf_int()) > 1}
+
+
+if __name__ == "__main__":
+    options = parser(__doc__, seeds=500)
+    options.add_argument("--peers", action="store_true", help="compare widths with did2s")
+    chosen = options.parse_args()
+    runs = {name: partial(run, draw, chosen.peers) for name, draw in CASES.items()}
+    show("The average effect, and false groups", means(runs, chosen))
