@@ -14,12 +14,18 @@ from causalfx.core.trees.conformal import conformal_radius
 from causalfx.core.trees.r2p import R2PSearch
 from causalfx.core.trees.scan import Evidence, Scan
 from causalfx.core.trees.tree import Binning, short_threshold
+from causalfx.data.clusters import Clusters
 from causalfx.methods import R2P
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+def one_way(rows, units=None):
+    none = np.zeros((rows, 0), int)
+    return Clusters(np.arange(rows) if units is None else units, none, units is not None, [], none)
 
 
 def least_squares_noise(design, outcome, clusters, pieces):
@@ -31,7 +37,7 @@ def least_squares_noise(design, outcome, clusters, pieces):
             np.ones(len(rows)),
             residual[rows],
             0.0,
-            None if clusters is None else clusters[rows],
+            one_way(len(outcome), clusters)[rows],
         )
         for rows in np.array_split(np.arange(len(outcome)), pieces)
     ]
@@ -64,7 +70,9 @@ def test_group_means_have_the_usual_standard_errors(rng):
         1e9 + rng.standard_normal((1, 50)),
         np.array([np.arange(50) < 20, np.arange(50) >= 20]),
     )
-    means = MomentSums.of(np.full(2, 1e9), scores, np.ones(50), 1.0 * inside).estimates()
+    means = MomentSums.of(
+        np.full(2, 1e9), scores, np.ones(50), 1.0 * inside, clusters=one_way(50)
+    ).estimates()
     assert means.std_error == pytest.approx(
         [stats.sem(scores[0, rows]) for rows in inside], rel=1e-6
     )
@@ -116,7 +124,11 @@ def test_the_binned_scan_matches_a_loop_over_cuts(rng, clustered):
     values, scores = rng.integers(10, size=(300, 1)).astype(float), rng.standard_normal(300)
     units, binning = np.arange(300) // (3 if clustered else 1), Binning.fit(values, (0,))
     evidence = Evidence(
-        binning(values), scores, np.ones(300), np.ones(300), units if clustered else None
+        binning(values),
+        scores,
+        np.ones(300),
+        np.ones(300),
+        one_way(300, units if clustered else None),
     )
     for cut, z in enumerate(Scan(evidence, binning.labelled).z[0, :9]):
         left = values[:, 0] <= cut

@@ -342,7 +342,7 @@ data |= {name: rng.integers(1500, size=200_000) for name in "abc"}
 data["many"] = rng.integers(50_000, size=200_000)
 for terms in ("C(many)", "C(a):C(b)", "C(a) + C(b) + C(c)", "bs(a, df=100000)"):
     try:
-        causalfx.dose_response("y ~ treat(d) + " + terms, data)
+        causalfx.dose_response("y ~ treat(d) + " + terms, data, method="dml")
     except causalfx.CausalfxError as error:
         print("limit" in str(error) or "up to" in str(error))
 """

@@ -256,7 +256,7 @@ def test_a_rows_outcome_does_not_reach_its_own_held_out_prediction(rng, shape, n
     def predictions(data):
         partition = subgroups(formula, data)._partition
         rows = partition.study.sample.subsample
-        return rows.outcome - partition.scorer(rows).residual
+        return rows.outcome - partition.estimator.scorer(rows).residual
 
     moved = predictions(df.assign(y=df.y + nudge * (df.index == 0))) - predictions(df)
     assert abs(moved[0]) < 1e-12 and np.abs(moved).max() > 1e-5

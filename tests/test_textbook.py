@@ -108,7 +108,7 @@ def test_eligibility_raises_savings_most_at_high_incomes():
     assert first["name"] == "inc" and first.share >= 0.8
 
 
-@pytest.mark.parametrize("name", ["nhefs", "nsw", "cps", "thornton", "401k", "rand_hie"])
+@pytest.mark.parametrize("name", ["nhefs", "nsw", "cps", "thornton", "401k", "rand_hie", "castle"])
 def test_every_bundled_variable_is_described(name):
     text = str(datasets.describe(name))
     assert all(f"  {column} " in text for column in datasets.load(name)) and "Licence" in text

@@ -27,7 +27,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"nhefs", "nsw", "cps", "thornton", "401k", "rand_hie"}
+    name : {"nhefs", "nsw", "cps", "thornton", "401k", "rand_hie", "castle"}
 
     Examples
     --------

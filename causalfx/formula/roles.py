@@ -135,7 +135,7 @@ def _named(role: str, name: Any, columns: list[str], as_levels: bool = False) ->
         return None
     if not isinstance(name, str):
         raise DataError(
-            f"{role}= takes the name of a column, not {type(name).__name__}. Add the values to "
+            f"{role}= takes the name of one column, not {type(name).__name__}. Add the values to "
             f"the data first, as in data=df.assign(my_{role}=values), {role}='my_{role}'."
         )
     if name not in columns:

@@ -1,9 +1,10 @@
 """The subsample: a random sample, drawn by row or by level, that is small enough for memory."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
-from pandas.api.types import union_categoricals
+import pandas as pd
 
 from causalfx.data.chunks import Chunks
 from causalfx.data.rows import Array, draws_levels, scramble
@@ -58,8 +59,11 @@ def draw_subsample(
     parts, positions = zip(*partitions.map(draw).collect())
     if len(parts) == 1:
         return parts[0], positions[0]
-    values = {
-        v: (union_categoricals if v in levels.labels else np.concatenate)([p[v] for p in parts])
-        for v in parts[0]
-    }
-    return values, np.concatenate(positions)
+    return {v: _joined([part[v] for part in parts]) for v in parts[0]}, np.concatenate(positions)
+
+
+def _joined(columns: list[Any]) -> Any:
+    if not isinstance(columns[0], pd.Categorical):
+        return np.concatenate(columns)
+    codes = np.concatenate([column.codes for column in columns])
+    return pd.Categorical.from_codes(codes, dtype=columns[0].dtype, validate=False)

@@ -28,7 +28,8 @@ def check_labels(column: str, counts: Counter, rows: int, declared: bool) -> Non
         raise DataError(
             f"{column} has {many} distinct labels in {rows:,} rows, so it looks like an ID and "
             f"cannot be a covariate. Leave it out (with a dot, write . - {column}). If rows share "
-            f"it, pass it as cluster=, or absorb it by ending the formula with | {column}."
+            f"it, pass it as cluster=, or absorb it by ending the formula with | {column}. "
+            f"Other factors may have up to {MOST_LEVELS:,} levels."
         )
     if marks and not declared:
         raise DataError(

@@ -40,6 +40,8 @@ def remarks(about: Description, study: Study) -> list[str]:
     lines.append(f"The estimate describes {whom}, weighted to where the treatment varies most.")
     if adoption:
         lines.append("It may be biased if the effect changes over time. The default method is not.")
+    if not about.clusters:
+        lines.append("Errors are taken as independent. If a level's are not, pass cluster=.")
     return lines
 
 

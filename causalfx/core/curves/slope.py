@@ -11,17 +11,21 @@ from causalfx.core.inference.sandwich import Meat
 from causalfx.core.inference.undersmoothed import Functionals, undersmooth
 from causalfx.core.model.covariates import CONSTANT, OnTable, Table
 from causalfx.core.model.families import Family
-from causalfx.core.model.fit import Model, Start, Target, fit_model
+from causalfx.core.model.fit import Model, Start, Target, fit_model, restricted
 from causalfx.core.model.terms import Specification, Term, TreatmentBasis
 from causalfx.core.model.treatment import LineBasis
 from causalfx.data.rows import Array, Sample
+
+
+def _adjusts(term: Term) -> bool:
+    return term.treatment is None and term.covariates != CONSTANT
 
 
 def partially_linear(
     outcome: Model, basis: TreatmentBasis, table: Table, added: Sequence[Term] = ()
 ) -> Start:
     """The treatment's own terms and any `added` ones, beside `outcome`'s in the covariates."""
-    kept = [t.treatment is None and t.covariates != CONSTANT for t in outcome.design.terms]
+    kept = list(map(_adjusts, outcome.design.terms))
     own = [*basis.terms(), *added]
     terms = own + [term for term, keep in zip(outcome.design.terms, kept) if keep]
     signal, floor = (
@@ -30,6 +34,20 @@ def partially_linear(
     )
     start = Start.blank(Specification.of(basis, terms, table), Target(Family()))
     return replace(start, signal=signal, floor=floor)
+
+
+def _on_all_rows(sample: Sample, table: Table, start: Start, outcome: Model) -> Model:
+    """From the outcome model's own sums, if its basis spans the dose's line."""
+    old, new = outcome.design, start.design
+    tails = sample.schema.dose_tails
+    doses = np.vstack([tails, np.linspace(tails[0], tails[-1], 200), table.rows.dose[:2000]])
+    line, basis = new.treatment(doses), old.treatment(doses)
+    weights = np.linalg.lstsq(basis.T, line.T)[0].T
+    if not outcome.family.linear or np.abs(weights @ basis - line).max() > 1e-10:
+        return fit_model(sample, table, start)
+    kept = np.repeat(list(map(_adjusts, old.terms)), old.widths)
+    own = np.pad(weights, ((0, 0), (0, len(kept) - len(basis))))
+    return restricted(outcome, start, np.vstack([own, np.eye(len(kept))[kept]]))
 
 
 @dataclass(frozen=True)
@@ -42,9 +60,11 @@ class PartialSlope:
     def of(sample: Sample, table: Table, outcome: Model) -> PartialSlope:
         """g has the outcome model's terms in the covariates."""
         basis = LineBasis.fit(sample)
-        # One step cannot complete a fit whose subsample lacks most of the fixed effects.
-        fitted = sample.of(table.rows) if sample.schema.panel is None else sample
-        model = undersmooth(fit_model(fitted, table, partially_linear(outcome, basis, table)))
+        start = partially_linear(outcome, basis, table)
+        if sample.schema.panel is None:
+            model = undersmooth(fit_model(sample.of(table.rows), table, start))
+        else:  # one step cannot complete a fit whose subsample lacks most of the fixed effects
+            model = undersmooth(_on_all_rows(sample, table, start, outcome))
         jacobian = np.eye(len(basis.scale), len(model.coef), 1) / basis.scale[:, None]
         return PartialSlope(Functionals.of(model, jacobian, sample))
 

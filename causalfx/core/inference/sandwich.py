@@ -86,6 +86,12 @@ def _within_strata(influence: Array, units: Array, sizes: Array) -> tuple[Array,
     return scaled, strata, totals / np.sqrt(sizes[strata, None])
 
 
+def _less(covariance: Array, part: Array) -> Array:
+    """A difference of covariances, which chance or rounding could make negative."""
+    left = covariance - part
+    return left + shortfall(left, 0 * left, covariance) + np.diag(1e-12 * np.diag(covariance))
+
+
 @dataclass(frozen=True)
 class Meat:
     """The rows' influence: its sums of products, or its sums by cluster. Those of chunks add up."""
@@ -129,11 +135,9 @@ class Meat:
                 shared = [Shared(1, units, scaled), Shared(-1, *by_stratum)]
         if len(self.strata):
             df = max(df * (1 - (len(self.strata) - 1) / (self.strata.sum() - 1)), 1)
-        for sign, _, influence in shared:
-            covariance = covariance + sign * (influence.T @ influence)
-        if len(merged) > 1:  # a difference of covariances may be negative in some direction
-            most = np.add(*(each.influence.T @ each.influence for each in shared[:2]))
-            covariance = covariance + shortfall(covariance, 0 * covariance, most)
+        for sign, _, influence in shared:  # any that is taken away comes last
+            part = influence.T @ influence
+            covariance = covariance + part if sign > 0 else _less(covariance, part)
         return Noise(covariance, df, tuple(shared))
 
 

@@ -1,11 +1,12 @@
 """Least squares on the dummies of fixed effects, without ever making them as dense columns."""
 
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 from scipy import sparse
 
-from causalfx.core.inference.sandwich import UnitSums
+from causalfx.core.inference.sandwich import UnitSums, sum_by
 from causalfx.core.model.ridge import Sums
 from causalfx.data.rows import Array, Panel, Rows
 from causalfx.errors import DataError
@@ -15,18 +16,25 @@ MOST_STEPS = 10_000
 ROUNDING = 1e-10  # the share of a difference's terms under which nothing is left of it
 
 
-def _dummies(levels: Array, size: int) -> sparse.csr_array:
-    """With a row for each row of `levels`."""
-    starts = np.arange(len(levels) + 1) * levels.shape[1]
-    return sparse.csr_array((np.ones(levels.size), levels.ravel(), starts), (len(levels), size))
+type Cells = list[tuple[Array, Array]]  # rows' levels and weights. Those of chunks add up
 
 
-def level_gram(rows: Rows, panel: Panel, weight: Array) -> sparse.csr_array:
+def cells(rows: Rows, weight: Array) -> Cells:
+    """With one set, the rows of a level can be merged at once, so that no pass gathers them all."""
+    if rows.absorbed.shape[1] > 1:
+        return [(rows.absorbed, weight)]
+    levels, totals = sum_by(rows.absorbed, weight)
+    return [(levels[:, None], totals)]
+
+
+def level_gram(cells: Cells, panel: Panel) -> sparse.csr_array:
     """D'WD, where D holds the dummies."""
-    count, size = rows.absorbed.shape[1], sum(panel.sizes)
-    pairs = np.repeat(rows.absorbed.T, count, axis=0), np.tile(rows.absorbed.T, (count, 1))
-    entries = np.tile(weight, count**2), tuple(each.ravel() for each in pairs)
-    return sparse.csr_array(entries, (size, size))
+    levels, weight = map(np.concatenate, zip(*cells))
+    size = sum(panel.sizes)
+    gram = sparse.diags_array(sum(np.bincount(own, weight, size) for own in levels.T), format="csr")
+    for first, second in permutations(levels.T, 2):
+        gram += sparse.csr_array((weight, (first, second)), (size, size))
+    return gram
 
 
 def level_sums(rows: Rows, columns: Array) -> UnitSums:
@@ -41,7 +49,7 @@ class Absorber:
     place: Array  # of each level among those; the others share a last, empty place
     weight: Array  # in each place
     across: sparse.csr_array  # the other sets' levels against the largest set's
-    rest: sparse.csr_array  # and against each other
+    reduced: sparse.csr_array  # and against each other, once that set is partialled out
 
     @staticmethod
     def of(gram: sparse.csr_array, panel: Panel) -> Absorber:
@@ -51,28 +59,27 @@ class Absorber:
         place[present] = np.arange(len(present))
         first, others = np.split(present, [np.searchsorted(present, panel.sizes[0])])
         below = gram[others]
-        return Absorber(place, np.r_[weight[present], np.inf], below[:, first], below[:, others])
+        across = below[:, first]
+        reduced = below[:, others] - across * (1 / weight[first]) @ across.T
+        return Absorber(place, np.r_[weight[present], np.inf], across, reduced)
 
     @property
     def df(self) -> int:
         """That the levels use beyond a constant, if two sets share no more than that."""
-        return len(self.weight) - 2 - bool(self.rest.shape[0])
+        return len(self.weight) - 2 - bool(self.reduced.shape[0])
 
     def dummies(self, levels: Array) -> sparse.csr_array:
-        return _dummies(self.place[levels], len(self.weight))
+        """With a row for each row of `levels`."""
+        starts = np.arange(len(levels) + 1) * levels.shape[1]
+        entries = np.ones(levels.size), self.place[levels].ravel(), starts
+        return sparse.csr_array(entries, (len(levels), len(self.weight)))
 
     def gathered(self, sums: UnitSums) -> Array:
         """With a row for each place."""
-        levels, values = sums.merged()
-        out = np.zeros((len(self.weight), values.shape[1]))
-        out[self.place[levels]] = values
+        out = np.zeros((len(self.weight), sums.pieces[0][1].shape[1]))
+        for levels, values in sums.pieces:
+            out[self.place[levels]] += values
         return out
-
-    def times(self, effects: Array) -> Array:
-        """D'WD times `effects`."""
-        first, others = np.split(effects[:-1], [self.across.shape[1]])
-        top = self.weight[: len(first), None] * first + self.across.T @ others
-        return np.vstack([top, self.across @ first + self.rest @ others, 0 * effects[-1]])
 
     def solve(self, sums: Array, squares: Array | float = 0.0) -> LevelEffects:
         """The largest set's effects are plain means, given the others'. So only those iterate.
@@ -80,7 +87,7 @@ class Absorber:
         Give the columns' sums of `squares` if their `sums` may be mere rounding.
         """
         size, effects = self.across.shape[1], sums / self.weight[:, None]
-        if self.rest.shape[0]:
+        if self.reduced.shape[0]:
             inverse = 1 / self.weight[:size, None]
             target = sums[size:-1] - self.across @ effects[:size]
             effects[size:-1] = self._iterate(target, np.einsum("ij,ij->j", sums, effects) + squares)
@@ -88,9 +95,8 @@ class Absorber:
         return LevelEffects(self, effects)
 
     def _iterate(self, target: Array, scale: Array) -> Array:
-        """Preconditioned conjugate gradients on the Schur complement, for all columns at once."""
-        size = self.across.shape[1]
-        first, others = self.weight[:size, None], self.weight[size:-1, None]
+        """Preconditioned conjugate gradients on the reduced equations, for all columns at once."""
+        others = self.weight[self.across.shape[1] : -1, None]
         solution, residual = np.zeros_like(target), target
         direction, before = np.zeros_like(target), np.ones(len(scale))
         for _ in range(MOST_STEPS):
@@ -99,7 +105,7 @@ class Absorber:
             if not unsolved.any():
                 return solution
             direction = (residual / others + left / before * direction) * unsolved
-            moved = self.rest @ direction - self.across @ (self.across.T @ direction / first)
+            moved = self.reduced @ direction
             step = left / np.where(unsolved, np.einsum("ij,ij->j", direction, moved), np.inf)
             solution, residual = solution + step * direction, residual - step * moved
             before = np.where(unsolved, left, 1)
@@ -122,7 +128,7 @@ class Absorber:
 
 
 def absorber_of(rows: Rows, panel: Panel, weight: Array) -> Absorber:
-    return Absorber.of(level_gram(rows, panel, weight), panel)
+    return Absorber.of(level_gram([(rows.absorbed, weight)], panel), panel)
 
 
 def within(rows: Rows, panel: Panel, columns: Array) -> Array:
@@ -141,6 +147,9 @@ class LevelEffects:
         """Their sum for each column and row. A level that was never seen adds nothing."""
         return (self.absorber.dummies(rows.absorbed) @ self.values).T
 
+    def of(self, columns: slice) -> LevelEffects:
+        return LevelEffects(self.absorber, np.ascontiguousarray(self.values[:, columns]))
+
     def combined(self, coef: Array) -> LevelEffects:
         """Those of one weighted sum of the columns."""
         return LevelEffects(self.absorber, self.values @ coef[:, None])
@@ -151,20 +160,20 @@ class LevelEffects:
 
 
 def absorb(
-    sums: Sums, gram: sparse.csr_array, by_level: UnitSums, rows: int, panel: Panel
+    sums: Sums, cells: Cells, by_level: UnitSums, rows: int, panel: Panel
 ) -> tuple[Sums, LevelEffects]:
     """The sums of a regression within levels, and the effects of its columns and its target.
 
     The first column is the constant, which is left as it is.
     """
-    absorber = Absorber.of(gram, panel)
+    absorber = Absorber.of(level_gram(cells, panel), panel)
     totals = absorber.gathered(by_level)
     raw = np.block([[sums.gram, sums.cross[:, None]], [sums.cross, sums.square]])
     effects = absorber.solve(totals, np.diag(raw))
     effects.values[:, 0] = 0
-    # In this form the solver's own error counts only in the second order.
-    half = effects.values.T @ (totals - absorber.times(effects.values) / 2)
-    left = raw - half - half.T
+    explained = effects.values.T @ totals
+    left = raw - (explained + explained.T) / 2
+    left[0, 1:] = left[1:, 0] = 0
     kept = np.diag(left) > ROUNDING * np.diag(raw)
     left *= kept * kept[:, None]
     spent = absorber.df / rows * sums.count

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from causalfx.core.inference.sandwich import UnitSums
 from causalfx.core.model import ridge
-from causalfx.core.model.absorption import LevelEffects, absorb, level_gram, level_sums
+from causalfx.core.model.absorption import Cells, LevelEffects, absorb, cells, level_sums
 from causalfx.core.model.covariates import CONSTANT, Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.terms import DOUBTFUL_MODIFIER, MODIFIER, ROUGH, Specification, Term
@@ -239,19 +238,14 @@ def _fit_within(model: Model, sample: Sample, table: Table, panel: Panel) -> Mod
     """Newton steps on the coefficients and the fixed effects together, with one pass for each."""
     design, before = model.design, None
     for _ in range(WITHIN_STEPS):
-        measure = partial(
-            _measure_levels, replace(model, design=design), model.fixed_effects, panel
-        )
-        raw, gram, by_level, count = sample.total(measure)
-        sums, effects = absorb(raw, gram, by_level, count, panel)
-        means, offsets = np.hsplit(effects.values, [-1])
+        measure = partial(_measure_levels, replace(model, design=design), model.fixed_effects)
+        raw, weights, by_level, count = sample.total(measure)
+        sums, effects = absorb(raw, weights, by_level, count, panel)
+        means, offsets = effects.of(slice(-1)), effects.of(slice(-1, None))
         if model.fixed_effects is not None:
-            offsets = offsets + model.fixed_effects.values
-        model = replace(
-            model,
-            design=replace(design, level_means=replace(effects, values=means)),
-            level_offsets=replace(effects, values=offsets),
-        ).refit(sums)
+            offsets = replace(offsets, values=offsets.values + model.fixed_effects.values)
+        centred = replace(design, level_means=means)
+        model = replace(model, design=centred, level_offsets=offsets).refit(sums)
         if model.family.linear:  # a second step is only for the digits that huge effects cost
             if before is not None or sums.square > 1e-6 * raw.square:
                 break
@@ -264,9 +258,20 @@ def _fit_within(model: Model, sample: Sample, table: Table, panel: Panel) -> Mod
     return model
 
 
+def restricted(model: Model, start: Start, columns: Array) -> Model:
+    """A linear fit within levels, whose design is `columns` times `model`'s, so needs no pass."""
+    assert model.design.level_means is not None
+    sums, means = model.sums, model.design.level_means
+    design = replace(start.design, level_means=replace(means, values=means.values @ columns.T))
+    own = replace(model, design=design, signal=start.signal, floor=start.floor)
+    return own.refit(
+        replace(sums, gram=columns @ sums.gram @ columns.T, cross=columns @ sums.cross)
+    )
+
+
 def _measure_levels(
-    model: Model, effects: LevelEffects | None, panel: Panel, rows: Rows
-) -> tuple[ridge.Sums, Any, UnitSums, int]:
+    model: Model, effects: LevelEffects | None, rows: Rows
+) -> tuple[ridge.Sums, Cells, UnitSums, int]:
     matrix = model.design(Table(rows))
     if effects is None:
         known, predictor = 0.0, model.target.first_guess(rows, model.offset)
@@ -277,7 +282,7 @@ def _measure_levels(
     sums = ridge.Sums.of(matrix, response, weight * variance, weight.sum())
     weight = weight * variance
     by_level = level_sums(rows, np.vstack([matrix, response]) * weight)
-    return sums, level_gram(rows, panel, weight), by_level, len(rows)
+    return sums, cells(rows, weight), by_level, len(rows)
 
 
 def fit_variance(

@@ -11,6 +11,7 @@ from causalfx.core.model.absorption import (
     Absorber,
     LevelEffects,
     absorber_of,
+    cells,
     level_gram,
     level_sums,
 )
@@ -41,7 +42,7 @@ class Comparisons:
         panel = sample.schema.panel
         assert panel is not None
         centre = sample.subsample.dose.mean(0)
-        by_level, gram = sample.total(partial(_measure, panel, centre, imputes))
+        by_level, untreated = sample.total(partial(_measure, centre, imputes))
         levels, sums = by_level.merged()
         rows, varies = np.zeros(sum(panel.sizes), int), np.zeros(sum(panel.sizes), bool)
         totals, squares = np.hsplit(sums[:, 1:], 2)
@@ -50,9 +51,12 @@ class Comparisons:
         if not imputes:
             return Comparisons(panel, rows, (rows > 0) & ~varies, None)
         # Made-up effects are recovered from the untreated rows just where a row can be imputed.
+        gram = level_gram(untreated, panel)
         absorber = Absorber.of(gram, panel)
         made_up = scramble(np.arange(len(absorber.weight)), 0, PROBE_STREAM)[:, None]
-        unknown = made_up - absorber.solve(absorber.times(made_up)).values
+        sums = np.zeros_like(made_up)
+        sums[absorber.place] = gram @ made_up[absorber.place]
+        unknown = made_up - absorber.solve(sums).values
         lacking = (rows > 0) & (gram.diagonal() == 0)
         found = Comparisons(panel, rows, lacking, LevelEffects(absorber, unknown))
         return replace(found, left_out=sample.total(found._unimputed))
@@ -80,10 +84,10 @@ class Comparisons:
         return int(np.sum(~is_untreated(rows)) - self(Table(rows)).sum())
 
 
-def _measure(panel: Panel, centre: Array, imputes: bool, rows: Rows) -> tuple[UnitSums, Any]:
+def _measure(centre: Array, imputes: bool, rows: Rows) -> tuple[UnitSums, Any]:
     doses = (rows.dose - centre).T
     sums = level_sums(rows, np.vstack([np.ones(len(rows)), doses, doses**2]))
-    return sums, level_gram(rows, panel, 1.0 * is_untreated(rows)) if imputes else None
+    return sums, cells(rows, 1.0 * is_untreated(rows)) if imputes else None
 
 
 def identified(sample: Sample) -> bool:
