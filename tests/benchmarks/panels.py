@@ -1,11 +1,14 @@
-"""Coverage with fixed effects, two-way clusters and strata. `--peers` needs pyfixest."""
+"""Coverage with fixed effects, two-way clusters and strata. It needs pyfixest."""
 
+import timeit
+import tracemalloc
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
+import pyfixest
 from harness import covers, means, parser, show, width
 from scipy.signal import lfilter
 
@@ -130,13 +133,11 @@ CASES = {
 
 
 def did2s_width(data):
-    import pyfixest
-
     fit = pyfixest.did2s(data.assign(w=1 * data["w"]), "y", "~ x | unit + time", "~ w", "w", "unit")
     return float(np.diff(fit.confint().to_numpy())[-1, 0])
 
 
-def run(draw, peers, seed):
+def run(draw, seed):
     case = draw(np.random.default_rng(seed))
     data, described = case.data, case.data["effect"].notna()
     truth = np.average(data["effect"][described], weights=data.get("weight", described)[described])
@@ -153,15 +154,44 @@ def run(draw, peers, seed):
         row["contrast covers"] = covers(fit.contrast(1, versus=-1), 2)[0]
     if "pre_trend" in (tests := fit.tests()).index:
         row["false trend"] = tests.loc["pre_trend", "p_value"] < 0.05
-        row["width over peer's"] = width(effect) / did2s_width(data) if peers else np.nan
+        row["width over peer's"] = width(effect) / did2s_width(data) if seed % 10 == 0 else np.nan
     elif case.linear_is_right:
         row["width over peer's"] = width(effect) / width(linear.average_effect())
     return row | {"finds groups": len(tree.conf_int()) > 1}
 
 
+def speed():
+    """Each firm is seen for ten years running. The times are the least of three."""
+    rng, row = np.random.default_rng(0), np.arange(1_000_000)
+    data = pd.DataFrame(rng.standard_normal((len(row), 10))).add_prefix("x")
+    covariates, firm = " + ".join(data), row // 10
+    level, (u, e) = rng.standard_normal(100_000)[firm], rng.standard_normal((2, len(row)))
+    dose, year = level + data["x0"] / 2 + u, rng.integers(11, size=100_000)[firm] + row % 10
+    outcome = np.sin(dose) + 2 * level + data.sum(axis=1) / 3 + year / 10 + e
+    data = data.assign(y=outcome, d=dose, firm=firm, year=year)
+    terms = f"{covariates} | firm + year"
+    fits = {
+        "causalfx, a curve": partial(
+            dose_response, f"y ~ treat(d) + {terms}", data, cluster="firm"
+        ),
+        "pyfixest, a line": partial(pyfixest.feols, f"y ~ d + {terms}", data, {"CRV1": "firm"}),
+    }
+    table = {}
+    for name, fit in fits.items():
+        seconds = min(timeit.repeat(fit, number=1, repeat=3))
+        tracemalloc.start()
+        fit()
+        table[name] = {"seconds": seconds, "peak MB": tracemalloc.get_traced_memory()[1] / 1e6}
+        tracemalloc.stop()
+    return pd.DataFrame(table).T
+
+
 if __name__ == "__main__":
     options = parser(__doc__, seeds=500)
-    options.add_argument("--peers", action="store_true", help="compare widths with did2s")
+    options.add_argument("table", choices=["coverage", "speed"])
     chosen = options.parse_args()
-    runs = {name: partial(run, draw, chosen.peers) for name, draw in CASES.items()}
-    show("The average effect, and false groups", means(runs, chosen))
+    if chosen.table == "speed":
+        show("A million rows, 100,000 firms and 20 years", speed())
+    else:
+        runs = {name: partial(run, draw) for name, draw in CASES.items()}
+        show("The average effect, and false groups", means(runs, chosen))
