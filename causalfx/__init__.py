@@ -5,6 +5,7 @@ from causalfx.api import compare, dose_response, partition, subgroups
 from causalfx.core.nuisance.outside import EffectLearner
 from causalfx.errors import CausalfxError, CausalfxWarning, DataError, FormulaError
 from causalfx.results.curve.dose_response import DoseResponse
+from causalfx.results.groups.policy import Policy
 from causalfx.results.groups.subgroups import Subgroups
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "DoseResponse",
     "EffectLearner",
     "FormulaError",
+    "Policy",
     "Subgroups",
     "compare",
     "datasets",

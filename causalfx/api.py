@@ -24,7 +24,7 @@ from causalfx.formula.roles import Request
 from causalfx.formula.source import Source
 from causalfx.formula.treatment import LEAST_ARM_ROWS
 from causalfx.formula.written import WrittenTerms
-from causalfx.methods import CURVE_METHODS, R2P, TREE_METHODS, CurveMethod, Honest
+from causalfx.methods import CURVE_METHODS, R2P, TREE_METHODS, CurveMethod, Honest, Tested
 from causalfx.results.checks.support import curve_notes, partition_notes
 from causalfx.results.common import warn
 from causalfx.results.comparison import Comparison
@@ -34,7 +34,7 @@ from causalfx.results.groups.subgroups import Subgroups
 
 UNTESTED = (
     "R2P's splits are untested, and were chosen on the rows that estimate them. It often finds "
-    "groups in pure noise, and its intervals are then too hopeful. To report, use method='honest'."
+    "groups in pure noise, and its intervals are then too hopeful. To report, use the default."
 )
 
 
@@ -74,8 +74,9 @@ def dose_response(
         zero or more). The summary names the one used. Results are always means of the outcome.
     learner : object, optional
         A regressor with `fit` and `predict`, in place of the built-in outcome model. It is copied.
-    propensity : float, str or classifier, optional
+    propensity : float, str, dict or classifier, optional
         For two arms: the known chance of treatment, a column of propensities, or a model of it.
+        For any number: a dict from each arm to its known chance, or to a column of them.
     target : {"all", "treated", "overlap"}
         Whom to average over. The last two need two arms. A treatment that units adopt over time
         is always averaged over the treated rows.
@@ -137,6 +138,7 @@ def dose_response(
             )
             for where, part in parts.items()
         ]
+        arguments.check_by_keeps_controls(about, design.sample, studies)
         about = _without_unimputed(about, studies)
         nuisances = [
             Nuisances.fit(s, reporting_basis(s.sample), flexible=chosen.flexible) for s in studies
@@ -206,8 +208,9 @@ def subgroups(
     formula: str,
     data: Any,
     *,
-    method: str | Honest | R2P = "honest",
+    method: str | Tested | Honest | R2P = "tested",
     split_on: Any = None,
+    scale: str = "difference",
     family: str = "auto",
     learner: Any = None,
     propensity: Any = None,
@@ -224,14 +227,17 @@ def subgroups(
     Parameters
     ----------
     formula : str
-        As in ``"y ~ treat(w) + age + region"``. The treatment has two arms, or is a dose, in
-        which case the groups differ in slope.
+        As in ``"y ~ treat(w) + age + region"``. The treatment has arms, each of which is compared
+        with the control, or is a dose, in which case the groups differ in slope.
     data : DataFrame or dict
         As for `dose_response`, like the other arguments that are not listed here.
-    method : str, Honest or R2P
-        "honest", or "r2p" for the published algorithm, whose splits are untested.
+    method : str, Tested, Honest or R2P
+        "tested" uses all the rows. "honest" chooses the groups on half and estimates them on the
+        rest. "r2p" is the published algorithm, whose splits are untested.
     split_on : str or list of str, optional
         The columns that may define groups; by default every covariate. They are adjusted for too.
+    scale : {"difference", "ratio"}
+        How arms are compared, both to find the groups and to report them.
     learner : object, optional
         A regressor with `fit` and `predict`, or an `EffectLearner`.
 
@@ -249,7 +255,7 @@ def subgroups(
     known, classifier = arguments.split_propensity(propensity)
     request = Request(formula, weights, cluster, None, known, split_on, splits=True, strata=strata)
     return _grow(
-        request, data, method, family, learner, classifier, target, missing, seed, progress
+        request, data, method, family, learner, classifier, target, scale, missing, seed, progress
     )
 
 
@@ -257,7 +263,7 @@ def partition(
     formula: str,
     data: Any,
     *,
-    method: str | Honest | R2P = "honest",
+    method: str | Tested | Honest | R2P = "honest",
     split_on: Any = None,
     family: str = "auto",
     learner: Any = None,
@@ -271,7 +277,7 @@ def partition(
     """Group rows by the outcome itself, with conformal prediction intervals in each group.
 
     It makes no causal claim. The arguments are those of `subgroups`, and the formula has no
-    ``treat()``.
+    ``treat()``. The default method is "honest", under which each group's coverage is exact.
 
     Returns
     -------
@@ -287,7 +293,9 @@ def partition(
     request = Request(
         formula, weights, cluster, split_on=split_on, splits=True, treated=False, strata=strata
     )
-    return _grow(request, data, method, family, learner, None, "all", missing, seed, progress)
+    return _grow(
+        request, data, method, family, learner, None, "all", "difference", missing, seed, progress
+    )
 
 
 def _grow(
@@ -298,6 +306,7 @@ def _grow(
     learner: Any,
     classifier: Any,
     target: str,
+    scale: str,
     missing: str,
     seed: int,
     progress: bool | None,
@@ -309,7 +318,8 @@ def _grow(
     )
     if not settings.tested and (design_given or is_dask(data)):
         raise CausalfxError(
-            "method='r2p' takes no weights=, cluster=, strata= or Dask data. Use 'honest'."
+            "method='r2p' takes no weights=, cluster=, strata= or Dask data. Use 'tested' or "
+            "'honest'."
         )
     built_in = all(each is None for each in (learner, classifier, request.propensity))
     request = replace(request, absorbs=request.treated and settings.tested and built_in)
@@ -317,20 +327,20 @@ def _grow(
     with one_blas_thread(), reporting(progress):
         design = build_design(request, data, missing, seed)
         about, sample = design.description, design.sample
-        arguments.check_two_arms(about)
+        arguments.check_tree(settings, about, sample.schema, scale)
         arguments.check_binary_options(
             about, learner, request.propensity if classifier is None else classifier, target
         )
         if about.treatments:
             arguments.check_part(about, sample, "")
-            if not settings.tested and not sample.schema.arms:
-                raise CausalfxError("method='r2p' needs a treatment with two arms. Use 'honest'.")
         labels = about.encoder.levels.labels
         level_counts = tuple(len(labels.get(variable, ())) for variable in about.encoder.splitters)
         resolved = choose_family(family, sample)
         if family == "auto" and about.treatments and not sample.schema.arms:
             resolved = resolved.unlinked()  # a slope is on the outcome's own scale
-        study = _compared(about, Study(sample, resolved, learner, classifier, target), True)
+        study = _compared(
+            about, Study(sample, resolved, learner, classifier, target, scale=scale), True
+        )
         about = _without_unimputed(about, [study])
         found = Partition.fit(study, settings, level_counts)
         notes = [UNTESTED] * (not settings.tested) + [*about.notes, *partition_notes(about, found)]

@@ -1,5 +1,6 @@
 """Refuse combinations of arguments that a method cannot honour."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -8,15 +9,17 @@ import numpy as np
 from causalfx.core.model.families import FAMILIES
 from causalfx.core.nuisance.outside import EffectLearner
 from causalfx.core.nuisance.study import LEAST_UNITS, Study, informative_units
-from causalfx.core.panel.comparisons import identified
+from causalfx.core.panel.comparisons import Comparisons, identified
 from causalfx.core.panel.groups import one_label
-from causalfx.data.rows import Sample
+from causalfx.data.rows import Sample, Schema
 from causalfx.errors import CausalfxError, DataError, check_option, listing
 from causalfx.formula.design import Description
 from causalfx.formula.design_checks import check_clusters, check_enough
 from causalfx.formula.frames import is_dask
 from causalfx.formula.treatment import LEAST_ARM_ROWS
 from causalfx.methods import CURVE_METHODS, CurveMethod
+
+MOST_LOST = 0.05  # of the treated rows, to the split by `by`
 
 
 def resolve_method(method: Any, known: tuple[type, ...]) -> Any:
@@ -35,12 +38,12 @@ def resolve_method(method: Any, known: tuple[type, ...]) -> Any:
 
 def split_propensity(propensity: Any) -> tuple[Any, Any]:
     """A known propensity, and a classifier. At most one is given."""
-    if propensity is None or isinstance(propensity, str | Real):
+    if propensity is None or isinstance(propensity, str | Real | Mapping):
         return propensity, None
     if isinstance(propensity, type) or not hasattr(propensity, "predict_proba"):
         raise CausalfxError(
-            "propensity= takes a number, the name of a column, or a classifier with fit and "
-            "predict_proba, such as LogisticRegression()."
+            "propensity= takes a number, the name of a column, a dict of either for each arm, or a "
+            "classifier with fit and predict_proba, such as LogisticRegression()."
         )
     return None, propensity
 
@@ -113,24 +116,34 @@ def check_curve_treatment(
 def check_binary_options(about: Description, learner: Any, propensity: Any, target: str) -> None:
     binary = bool(about.treatments) and len(about.treatments[0].levels) == 2
     given = {
-        "propensity=": propensity is not None,
+        "propensity=": propensity is not None and not isinstance(propensity, Mapping),
         "target=": target != "all",
         "EffectLearner": isinstance(learner, EffectLearner),
     }
     if not binary and any(given.values()):
         names = listing(name for name in given if given[name])
-        raise CausalfxError(f"{names} needs a treatment with two arms. Leave it out.")
+        remedy = (
+            "Leave it out" + ", or give a dict of each arm's chance" * given["propensity="] + "."
+        )
+        raise CausalfxError(f"{names} needs a treatment with two arms. {remedy}")
 
 
-def check_two_arms(about: Description) -> None:
-    for treatment in about.treatments:
-        if len(treatment.levels) > 2:
-            name, levels = treatment.name, treatment.levels
-            raise DataError(
-                f"{name} has {len(levels)} arms ({listing(map(repr, levels))}), and subgroups() "
-                f"compares two. Keep two, as in data=df[df[{name!r}].isin({list(levels[:2])!r})], "
-                f"with treat({name}, control={levels[0]!r})."
-            )
+def check_tree(settings: Any, about: Description, schema: Schema, scale: str) -> None:
+    check_option("scale", scale, ["difference", "ratio"])
+    if about.treatments and not settings.tested and (schema.arms != 2 or scale == "ratio"):
+        raise CausalfxError(
+            "method='r2p' needs a difference between two arms. Use 'tested' or 'honest'."
+        )
+    if about.encoder.absorbed and (schema.arms > 2 or scale == "ratio"):
+        raise CausalfxError(
+            "With fixed effects, subgroups() takes a dose or a difference between two arms. Keep "
+            "two arms at a time, and leave scale= out."
+        )
+    if scale == "ratio" and (not schema.arms or about.logged or schema.outcome_limits[0] < 0):
+        raise CausalfxError(
+            "scale='ratio' needs a treatment with arms, and an outcome of zero or more that is not "
+            "a logarithm. Use scale='difference'."
+        )
 
 
 def check_part(about: Description, sample: Sample, where: str, least: int = LEAST_ARM_ROWS) -> None:
@@ -175,4 +188,18 @@ def check_comparisons(about: Description, study: Study, where: str) -> None:
             f"The fixed effects of {sets} leave a comparison for {names} in only {units} "
             f"independent units{where}, and its error needs {LEAST_UNITS}. Use more units in which "
             "it changes. For a single treated unit, consider a synthetic control, as in pysyncon."
+        )
+
+
+def check_by_keeps_controls(about: Description, sample: Sample, studies: list[Study]) -> None:
+    """A column that follows time would part treated rows from their own untreated periods."""
+    if (by := about.encoder.by) is None or not studies[0].imputes:
+        return
+    apart = sum(study.comparisons.left_out for study in studies if study.comparisons)
+    treated = sample.count * np.mean(sample.subsample.arm == studies[0].treated_arm)
+    if (lost := apart - Comparisons.of(sample, imputes=True).left_out) > MOST_LOST * treated:
+        raise DataError(
+            f"by={by.column!r} fits each level apart, which leaves {lost:,} treated rows without "
+            f"the untreated rows that impute them. Use subgroups(...).effects({by.column!r}), "
+            "which imputes from all the rows."
         )

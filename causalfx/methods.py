@@ -387,8 +387,22 @@ class KimWang(CurveMethod):
 
 
 @dataclass(frozen=True)
-class Honest:
-    """The default for subgroups: split only after a test, and estimate on other rows.
+class _TestedTree:
+    max_depth: int = 4
+    alpha: float = 0.03
+    min_share: float = 0.05
+
+    tested: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_count("max_depth", self.max_depth, 1)
+        _check_between("alpha", self.alpha, 0, 0.5)
+        _check_between("min_share", self.min_share, 0, 0.5)
+
+
+@dataclass(frozen=True)
+class Tested(_TestedTree):
+    """The default for subgroups: split only after a test, on all the rows, and allow for that.
 
     Parameters
     ----------
@@ -403,21 +417,32 @@ class Honest:
     --------
     >>> from causalfx import datasets, subgroups
     >>> trial = datasets.simulate("step", 2000)
+    >>> len(subgroups(trial.formula, trial.data, method=Tested(max_depth=1)).conf_int())
+    2
+    """
+
+    name: ClassVar[str] = "tested"
+    halves: ClassVar[bool] = False
+    __test__ = False  # or pytest would collect it from any test that imports it
+
+
+@dataclass(frozen=True)
+class Honest(_TestedTree):
+    """Choose the groups on a random half of the rows, and estimate them on the other half.
+
+    Its intervals need no allowance for the choice, but are wider, and its groups vary with the
+    seed. The settings are those of `Tested`.
+
+    Examples
+    --------
+    >>> from causalfx import datasets, subgroups
+    >>> trial = datasets.simulate("step", 2000)
     >>> len(subgroups(trial.formula, trial.data, method=Honest(max_depth=1)).conf_int())
     2
     """
 
-    max_depth: int = 4
-    alpha: float = 0.03
-    min_share: float = 0.05
-
     name: ClassVar[str] = "honest"
-    tested: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        check_count("max_depth", self.max_depth, 1)
-        _check_between("alpha", self.alpha, 0, 0.5)
-        _check_between("min_share", self.min_share, 0, 0.5)
+    halves: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -454,6 +479,7 @@ class R2P:
 
     name: ClassVar[str] = "r2p"
     tested: ClassVar[bool] = False
+    halves: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for name in ("lam", "gamma"):
@@ -465,4 +491,4 @@ class R2P:
 
 
 CURVE_METHODS = (TwoStage, KimWang, PlugIn, DoublyRobust, DML, GPS, IPW, Linear, Direct)
-TREE_METHODS = (Honest, R2P)
+TREE_METHODS = (Tested, Honest, R2P)

@@ -62,7 +62,7 @@ class Rows:
     position: Array  # the row's place in the caller's data
     level: Array  # of `by`
     splitters: Array  # raw values or level numbers of the columns that may define subgroups
-    propensity: Array  # one column if it is known, else none
+    propensity: Array  # if it is known, a column for each arm or for the treated one of two
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
@@ -94,6 +94,8 @@ class Adoption:
     unit: int
     time: int
     period: Array  # for each level of time its rank, and for each unit the rank at which it starts
+    before: int  # the arm that counts as untreated, since units start in it
+    reversals: int  # units that go back to it
 
     def lead(self, rows: Rows) -> Array:
         """How many periods each row lies before its unit's start, which may be never."""
@@ -107,6 +109,13 @@ class Panel:
     sizes: tuple[int, ...]
     nested: tuple[bool, ...]  # whether each level lies within one cluster
     adoption: Adoption | None
+
+    @property
+    def before(self) -> int:
+        return self.adoption.before if self.adoption else 0
+
+    def is_untreated(self, rows: Rows) -> Array:
+        return rows.arm == self.before
 
 
 @dataclass(frozen=True)

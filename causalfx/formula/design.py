@@ -11,7 +11,7 @@ from causalfx.data.chunks import Chunks
 from causalfx.data.rows import Sample, with_tails
 from causalfx.errors import DataError, FormulaError, check_count, check_option, listing
 from causalfx.formula import design_checks as checks
-from causalfx.formula.adoption import find_adoption
+from causalfx.formula.adoption import Factors
 from causalfx.formula.column_summary import FEW_VALUES, ColumnSummary, Reader
 from causalfx.formula.encoder import Encoder, Levels
 from causalfx.formula.factors import Variable
@@ -50,6 +50,7 @@ class Description:
     dropped: int
     reasons: str
     clusters: tuple[int, ...]  # how many there are of each way
+    adopts_control: bool  # whether the arm that units take up over time is the reference
     notes: tuple[str, ...]
 
 
@@ -86,13 +87,15 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     share = subsample_share(roles, summary)
     values, position = draw_subsample(partitions, levels, roles.parsed.absorbed, share, seed)
     adoption, drawn_by = None, roles.parsed.absorbed
-    if request.absorbs and (found := find_adoption(roles, summary, levels, values, partitions)):
+    if request.absorbs and (
+        found := Factors(roles, summary, levels, values).find_adoption(partitions)
+    ):
         timeline, spells = found
         roles = absorbing(roles, summary, request, [timeline.unit, timeline.time])
         adoption = timeline.adoption(spells, roles.parsed.absorbed, levels)
     if roles.parsed.absorbed != drawn_by:
         values, position = draw_subsample(partitions, levels, roles.parsed.absorbed, share, seed)
-    roles = with_clusters(roles, summary, request, adoption)
+    roles, cluster_notes = with_clusters(Factors(roles, summary, levels, values), request, adoption)
     encoder = learn_encoder(roles, levels, summary, values)
     subsample = encoder.encode(values, position)
     chunks = Chunks([subsample]) if share == 1 else partitions.map(encoder.partition_rows)
@@ -129,7 +132,10 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
         dropped=summary.rows - summary.kept,
         reasons=summary.reasons,
         clusters=clusters,
-        notes=tuple(notes + checks.notes(roles, summary, min(clusters, default=None))),
+        adopts_control=bool(adoption and adoption.before),
+        notes=tuple(
+            notes + cluster_notes + checks.notes(roles, summary, min(clusters, default=None))
+        ),
     )
     sample = Sample(
         chunks, subsample, schema, summary.kept, max(clusters, default=summary.kept), seed

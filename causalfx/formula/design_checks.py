@@ -26,10 +26,12 @@ FEW_CLUSTERS = 25
 MOST_BY_LEVELS = 20
 CHECKED_ROWS = 2000
 LARGEST = 1e100
+ROUNDED = 0.015  # as thirds are, when written as 0.33
 
 
 def check_kinds(roles: Roles, kinds: dict[str, str]) -> None:
-    for role, variable in (("weights", roles.weights), ("propensity", roles.propensity)):
+    chances = (("propensity", each) for each in roles.propensity.values())
+    for role, variable in (("weights", roles.weights), *chances):
         if isinstance(variable, Variable) and kinds[variable.column] not in ("number", "flag"):
             raise DataError(f"{role}={variable.column!r} must hold numbers. Use pd.to_numeric.")
     for factor in (roles.parsed.outcome, *roles.parsed.treatments):
@@ -123,8 +125,7 @@ def _check_weights(roles: Roles, summary: ColumnSummary) -> None:
             f"{roles.weights.column} has negative weights, down to {summary.low[roles.weights]:g}. "
             "Sampling weights are positive: correct them, or mark them as missing."
         )
-    known = roles.propensity
-    if known is not None:
+    for known in roles.propensity.values():
         ends = [summary.low[known], summary.high[known]] if isinstance(known, Variable) else [known]
         if not all(0 < end < 1 for end in ends):
             raise DataError(
@@ -171,7 +172,10 @@ def check_subsample(
     terms: list[str],
 ) -> list[str]:
     """Refuse covariates that repeat another role, and return notes on those that may."""
-    outcome = roles.parsed.outcome.label
+    outcome, chances = roles.parsed.outcome.label, subsample.propensity
+    if chances.shape[1] > 1 and np.abs(chances.sum(1) - 1).max() > ROUNDED:
+        worst = max(chances.sum(1), key=lambda total: abs(total - 1))
+        raise DataError(f"The chances in propensity= add up to {worst:g}. Make them add up to 1.")
     if np.ptp(subsample.outcome) == 0:
         raise DataError(f"The outcome {outcome} is constant, so there is nothing to compare.")
     for treatment, values in zip(treatments, subsample.dose.T):

@@ -65,7 +65,7 @@ class Encoder:
     strata: Variable | None = None
     absorbed: tuple[Variable, ...] = ()
     by: Variable | None = None
-    propensity: Variable | float | None = None
+    propensity: tuple[Variable | float, ...] = ()
     weight_scale: float = 1.0
 
     def sizes(self, variables: tuple[Variable, ...]) -> tuple[int, ...]:
@@ -100,7 +100,7 @@ class Encoder:
             position=position,
             level=evaluate(self.by).astype(np.int32),
             splitters=matrix(self.splitters),
-            propensity=matrix([] if self.propensity is None else [self.propensity]),
+            propensity=matrix(self.propensity),
         )
 
     def partition_rows(self, part: tuple[pd.DataFrame, int]) -> Rows:
@@ -116,7 +116,7 @@ class Encoder:
             bare = replace(bare, numeric=(), factors=(), splitters=tuple(chosen))  # type: ignore[arg-type]
         if with_propensity:
             bare = replace(bare, propensity=self.propensity)
-        parts = [*bare.numeric, *bare.factors, *bare.splitters, bare.propensity]
+        parts = [*bare.numeric, *bare.factors, *bare.splitters, *bare.propensity]
         parts = [part for part in parts if isinstance(part, Columns | Variable)]
         needed = tuple(dict.fromkeys(v for p in parts for v in getattr(p, "variables", [p])))
         kinds = {v.column: self.levels.reader.kinds[v.column] for v in needed}

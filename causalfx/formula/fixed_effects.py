@@ -9,6 +9,7 @@ import numpy as np
 from causalfx.data.clusters import Clusters
 from causalfx.data.rows import Adoption, Array
 from causalfx.errors import DataError, listing
+from causalfx.formula.adoption import Factors
 from causalfx.formula.column_summary import ColumnSummary
 from causalfx.formula.factors import Variable
 from causalfx.formula.roles import Request, Roles
@@ -17,7 +18,6 @@ from causalfx.formula.tokens import INSTRUMENTS
 LEAST_LEVELS = 10
 SMALL_LEVEL = 30  # rows, on average
 MANY_LEVELS = 200  # which are absorbed however large they are
-MANY_CLUSTERS = 25  # from which a set is clustered on unasked
 
 
 def too_fine(roles: Roles, summary: ColumnSummary, request: Request) -> list[Variable]:
@@ -60,18 +60,29 @@ def absorbing(
 
 
 def with_clusters(
-    roles: Roles, summary: ColumnSummary, request: Request, adoption: Adoption | None
-) -> Roles:
-    """Put the way with more clusters first, since folds keep those whole.
+    factors: Factors, request: Request, adoption: Adoption | None
+) -> tuple[Roles, list[str]]:
+    """Put the way with more clusters first, since folds keep those whole, and give any note.
 
-    Rows of one level are seldom independent, so without a design the levels are the clusters.
+    Rows of one unit are seldom independent, so without a design the units are the clusters. They
+    are the largest set, unless that is time.
     """
-    clusters, absorbed = list(roles.clusters), roles.parsed.absorbed
-    if not (clusters or roles.strata or request.as_written):
-        sets = [absorbed[adoption.unit]] if adoption else absorbed
-        least = LEAST_LEVELS if adoption else MANY_CLUSTERS
-        clusters = [variable for variable in sets if len(summary.counts[variable]) >= least][:2]
-    return replace(roles, clusters=_largest_first(clusters, summary))
+    roles, summary = factors.roles, factors.summary
+    absorbed = roles.parsed.absorbed
+    if roles.clusters or roles.strata or request.as_written or not absorbed:
+        return replace(roles, clusters=_largest_first(roles.clusters, summary)), []
+    unit, *others = absorbed
+    if adoption:
+        unit, others = absorbed[adoption.unit], [absorbed[adoption.time]]
+    elif others and factors.serial(others[0], unit) and not factors.serial(unit, others[0]):
+        unit, others = others[0], [unit]
+    if (count := len(summary.counts[unit])) >= LEAST_LEVELS:
+        return replace(roles, clusters=(unit,)), []
+    note = (
+        f"The errors of each {unit.column} are correlated over time, and its {count} levels are "
+        "too few to cluster by. So these intervals are too narrow. Use more units."
+    )
+    return roles, [note] * bool(others and factors.serial(unit, others[0]))
 
 
 def _largest_first(variables: Iterable[Variable], summary: ColumnSummary) -> tuple[Variable, ...]:

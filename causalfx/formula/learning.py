@@ -1,5 +1,6 @@
 """Learn the encoder: evaluate each term on the subsample, and freeze its state."""
 
+from causalfx.errors import DataError, listing
 from causalfx.formula.column_summary import ColumnSummary
 from causalfx.formula.encoder import Encoder, Levels
 from causalfx.formula.factors import Factor, Variable
@@ -18,6 +19,22 @@ def _with_extremes(term: Term, summary: ColumnSummary, values: Values) -> Values
         column = own[variable] = own[variable].copy()
         column[[column.argmin(), column.argmax()]] = summary.low[variable], summary.high[variable]
     return own
+
+
+def _chances(roles: Roles, levels: Levels) -> tuple[Variable | float, ...]:
+    """In the order of the arms."""
+    given = roles.propensity
+    if not given or None in given:
+        return tuple(given.values())
+    treatment = roles.parsed.treatments[0]
+    arms = list(levels.labels.get(treatment.variables[0], ()))
+    if set(given) != set(arms):
+        raise DataError(
+            f"propensity= names {listing(map(repr, given))}, and the arms of "
+            f"{treatment.columns[0]} are {listing(map(repr, arms), 30) or 'none, as it is a dose'}."
+            " Give a chance for each."
+        )
+    return tuple(given[arm] for arm in arms)
 
 
 def learn_encoder(roles: Roles, levels: Levels, summary: ColumnSummary, values: Values) -> Encoder:
@@ -64,6 +81,6 @@ def learn_encoder(roles: Roles, levels: Levels, summary: ColumnSummary, values: 
         roles.strata,
         roles.parsed.absorbed,
         roles.by,
-        roles.propensity,
+        _chances(roles, levels),
         scale,
     )

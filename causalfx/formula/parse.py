@@ -76,7 +76,7 @@ def _check_absorbed(absorbed: set[str], own: list[str], covariates: tuple[Term, 
             f"{listing(both)} is the outcome or the treatment, so it cannot be a fixed effect. "
             "Remove it after the bar."
         )
-    variables = {v for term in covariates for factor in term for v in factor.variables}
+    variables = {v for term in covariates if len(term) == 1 for v in term[0].variables}
     repeated = {variable.column for variable in variables if not variable.as_levels}
     if repeated and repeated < absorbed:
         raise FormulaError(

@@ -1,7 +1,7 @@
 """What the user asked for: the formula, and the columns that the other arguments name."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -18,7 +18,7 @@ class Request:
     weights: Any = None
     cluster: Any = None
     by: Any = None
-    propensity: Any = None  # a column or a number; a classifier is none of this layer's business
+    propensity: Any = None  # known, since a classifier is none of this layer's business
     split_on: Any = None
     splits: bool = False  # whether subgroups are wanted
     treated: bool = True  # whether the formula must have a treatment, or must not
@@ -39,7 +39,7 @@ class Roles:
     clusters: tuple[Variable, ...]
     strata: Variable | None
     by: Variable | None
-    propensity: Variable | float | None
+    propensity: dict[Any, Variable | float]  # by arm, with None for the treated one of two
     splitters: tuple[Variable, ...]
 
     @staticmethod
@@ -53,12 +53,13 @@ class Roles:
                 "are nested, such as schools in districts, name the coarsest alone."
             )
         by = _named("by", request.by, columns, as_levels=True)
-        propensity: Any = request.propensity
-        if isinstance(propensity, Real):
-            propensity = float(propensity)
-        else:
-            propensity = _named("propensity", propensity, columns)
-        named = (weights, *clusters, strata, by, propensity)
+        given = request.propensity
+        given = given if isinstance(given, Mapping) else {None: given} if given is not None else {}
+        propensity: Any = {
+            arm: float(own) if isinstance(own, Real) else _named("propensity", own, columns)
+            for arm, own in given.items()
+        }
+        named = (weights, *clusters, strata, by, *propensity.values())
         reserved = [variable.column for variable in named if isinstance(variable, Variable)]
         parsed = parse(request.formula, columns, reserved)
         _check_treatments(parsed, request)
@@ -110,7 +111,7 @@ class Roles:
             *self.clusters,
             self.strata,
             self.by,
-            self.propensity,
+            *self.propensity.values(),
         )
         return list(dict.fromkeys(_columns(terms) + [v for v in others if isinstance(v, Variable)]))
 

@@ -12,8 +12,8 @@ import pandas as pd
 from causalfx.data.rows import Array, Rows
 from causalfx.errors import DataError
 from causalfx.formula.encoder import Encoder
-from causalfx.formula.factors import no_such_column
-from causalfx.formula.frames import Frame, as_codes, column_names
+from causalfx.formula.factors import Variable, no_such_column
+from causalfx.formula.frames import Frame, as_codes, as_numbers, column_names
 from causalfx.formula.text_checks import check_spellings
 from causalfx.formula.treatment import ordered_levels
 
@@ -33,13 +33,7 @@ class Source:
 
     def grouping(self, by: Any) -> tuple[str, list[Any], Callable[[Rows], Array]]:
         """The name and labels of groups, and a function that gives each row's number among them."""
-        roles: list[Any] = [self.encoder.outcome, *self.encoder.doses]
-        name = by if isinstance(by, str) else getattr(by, "name", None)
-        if name in {v.column for role in roles for v in getattr(role, "variables", [role])}:
-            raise DataError(
-                f"{name} is the outcome or the treatment, so it cannot also define groups. Group "
-                "by something measured before treatment."
-            )
+        self._check_baseline(by if isinstance(by, str) else getattr(by, "name", None))
         if self.frame.lazy:
             for column, variable in enumerate(self.encoder.splitters):
                 if (
@@ -67,6 +61,41 @@ class Source:
         ordered = ordered_levels(Counter(_few(series.name, labels)), declared)
         numbers = np.array([ordered.index(label) for label in labels])[codes]
         return str(series.name), ordered, lambda rows: numbers[rows.position]
+
+    def numbers(self, column: str) -> Callable[[Rows], Array] | None:
+        """A function that gives each row's value in a column, or None if it holds labels."""
+        if not isinstance(column, str):
+            raise DataError("Name a column of the data, as in effect_curve('age').")
+        self._check_baseline(column)
+        if column not in (names := column_names(self.data)):
+            raise DataError(no_such_column(column, names))
+        if (kind := Frame.of(self.data, [column]).kind(column)) in ("date", "duration"):
+            raise DataError(f"{column} holds {kind}s. Add it to the data as a number of days.")
+        if kind != "number" or Variable(column, as_levels=True) in self.encoder.splitters:
+            return None
+        if Variable(column) in self.encoder.splitters:
+            return partial(_splitter, self.encoder.splitters.index(Variable(column)))
+        if self.frame.lazy:
+            raise DataError("With Dask, the column must be one that may define groups.")
+        values = as_numbers(self._series(column), kind)[self.kept]
+        if gaps := np.sum(~np.isfinite(values)):
+            raise DataError(
+                f"{column} is missing or infinite in {gaps:,} of the fitted rows. Fill it in, or "
+                "fit without those rows."
+            )
+        return lambda rows: values[rows.position]
+
+    def is_column(self, by: Any) -> bool:
+        """Whether `by` is a column that the fitted data had, or bears the name of one."""
+        return isinstance(by, str) or getattr(by, "name", None) in column_names(self.data)
+
+    def _check_baseline(self, name: Any) -> None:
+        roles: list[Any] = [self.encoder.outcome, *self.encoder.doses]
+        if name in {v.column for role in roles for v in getattr(role, "variables", [role])}:
+            raise DataError(
+                f"{name} is the outcome or the treatment, so it cannot also define groups. Group "
+                "by something measured before treatment."
+            )
 
     def _series(self, by: Any) -> pd.Series:
         if isinstance(by, str):

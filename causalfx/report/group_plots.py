@@ -62,7 +62,7 @@ def tree(ax: Any, nodes: Sequence[tuple[int, str, str]]) -> Any:
     longest = max(len(word) for _, condition, _ in nodes for word in condition.split())
     letters = int(np.clip(longest, 18, 36))
     conditions = [style.wrap(condition, letters) for _, condition, _ in nodes]
-    tallest = max(2, *(condition.count("\n") + 1 for condition in conditions))
+    tallest = max(2, *(text.count("\n") + 1 for text in [*conditions, *(n[2] for n in nodes)]))
     columns = max(depths) + 2.4
     ax = style.axes(ax, 0.5 + len(leaves) * (0.25 + 0.17 * tallest), 0.095 * letters * columns)
     height = {node: float(row) for row, node in enumerate(leaves)}

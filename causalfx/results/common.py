@@ -11,6 +11,7 @@ import pandas as pd
 
 from causalfx.core.inference.estimates import Estimates
 from causalfx.core.model.families import Family
+from causalfx.core.nuisance.study import Study
 from causalfx.data.rows import Array
 from causalfx.errors import CausalfxWarning, listing
 from causalfx.formula.design import Description
@@ -25,6 +26,13 @@ POPULATIONS = {
     "all": "everyone",
     "overlap": "those who could have gone either way",
 }
+
+
+def _bounded_exp(logs: Array) -> Array:
+    return np.exp(np.minimum(logs, 700))
+
+
+FROM_LOGS = _bounded_exp, np.abs  # as `estimates_table` takes it
 
 
 class Reported:
@@ -127,10 +135,10 @@ def outcome_words(about: Description) -> str:
     return about.outcome if about.event is None else f"({about.outcome} = {about.event})"
 
 
-def population_words(about: Description, target: str) -> str:
-    first = about.treatments[0]
+def population_words(about: Description, study: Study) -> str:
+    first, target = about.treatments[0], study.population
     return (
-        f"those with {first.name} = {first.levels[1]}"
+        f"those with {first.name} = {first.levels[study.treated_arm]}"
         if target == "treated"
         else POPULATIONS[target]
     )
@@ -160,7 +168,7 @@ def adjusted_words(about: Description) -> str:
 
 def assumption(about: Description) -> str:
     treatment = listing(each.name for each in about.treatments)
-    if about.encoder.propensity is not None:
+    if about.encoder.propensity:
         return f"{treatment} was assigned at random, with the probability given in propensity=."
     if sets := listing(variable.column for variable in about.encoder.absorbed):
         return (

@@ -158,7 +158,13 @@ def _quantities(fit: Any, at: Any, level: float) -> pd.DataFrame:
     if isinstance(fit, Subgroups):
         groups = fit.conf_int(level=level).rename(columns={"rule": "quantity"})
         overall = fit.average_effect(level=level).assign(quantity="All rows")
-        return pd.concat([overall, groups]) if len(groups) > 1 else overall
+        table = pd.concat([overall, groups]) if len(groups) > len(overall) else overall
+        if arms := fit._table.arms:
+            words = [f": {numbers.label(arm)}" for arm in arms] * (len(table) // len(arms))
+            table["quantity"] += np.array(words)
+        return table.assign(
+            quantity=table["quantity"] + " (ratio)" * (fit._table.study.scale == "ratio")
+        )
 
     def labelled(table: pd.DataFrame, start: str, end: str = "") -> pd.DataFrame:
         keys = table.iloc[:, : table.columns.get_loc("estimate")].drop(

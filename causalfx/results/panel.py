@@ -8,21 +8,31 @@ from causalfx.formula.design import Description
 from causalfx.report import numbers
 
 PRETREND_LEVEL = 0.05
+FEW_DF = 4
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def _adopted(about: Description) -> str:
+    """The treatment's name, with its level if what units adopt is the reference."""
+    first = about.treatments[0]
+    return (
+        f"{first.name} = {numbers.label(first.levels[0])}" if about.adopts_control else first.name
+    )
+
+
 def remarks(about: Description, study: Study) -> list[str]:
     """Lines for the summary's account of the method."""
     if (comparisons := study.comparisons) is None:
         return []
-    name, sets = about.treatments[0].name, [each.column for each in about.encoder.absorbed]
+    name, sets = _adopted(about), [each.column for each in about.encoder.absorbed]
     names, lines = listing(each.name for each in about.treatments), []
     if adoption := comparisons.panel.adoption:
         unit, time = sets[adoption.unit], sets[adoption.time]
-        lines.append(f"In each {unit}, {name} stays on from the {time} in which it starts.")
+        but = f", except in {adoption.reversals:,}" * bool(adoption.reversals)
+        lines.append(f"In each {unit}, {name} stays on from the {time} in which it starts{but}.")
     lack = (
         f"{name} is always on in" if study.imputes else f"There is no variation in {names} within"
     )
@@ -49,7 +59,7 @@ def assumption(about: Description, study: Study) -> str | None:
     """None unless the treatment is adopted over time."""
     if study.comparisons is None or (adoption := study.comparisons.panel.adoption) is None:
         return None
-    name, unit = about.treatments[0].name, about.encoder.absorbed[adoption.unit].column
+    name, unit = _adopted(about), about.encoder.absorbed[adoption.unit].column
     return (
         f"Parallel trends: without {name}, {about.outcome} would have moved alike in every {unit}"
         f"{', given the covariates' * bool(about.adjusted)} (the data cannot confirm this). Also, "
@@ -63,7 +73,7 @@ def pretrend_test(
     """`level` is that of `by`."""
     if test is None:
         return {}
-    null = f"trends in {about.outcome} are parallel before {about.treatments[0].name} starts"
+    null = f"trends in {about.outcome} are parallel before {_adopted(about)} starts"
     if about.encoder.by is None:
         return {"pre_trend": (null, *test)}
     where = f"{about.encoder.by.column} = {numbers.label(level)}"
@@ -74,10 +84,18 @@ def pretrend_notes(about: Description, test: tuple[float, float] | None) -> list
     if test is None or not test[1] < PRETREND_LEVEL:
         return []
     return [
-        f"{about.outcome} departs from the common trend before {about.treatments[0].name} starts "
+        f"{about.outcome} departs from the common trend before {_adopted(about)} starts "
         f"({numbers.p_value(test[1])}), so the estimate may be biased. If units anticipate it, "
         "date the treatment earlier. To see the departure, draw an event study with pyfixest."
     ]
+
+
+def few_units_notes(df: float) -> list[str]:
+    note = (
+        f"The comparison rests on about {_counted(round(df + 1), 'independent unit')}, so the "
+        "standard error is itself very uncertain. Report the interval, which allows for that."
+    )
+    return [note] * bool(df < FEW_DF)
 
 
 def need_both_arms(study: Study, question: str) -> None:

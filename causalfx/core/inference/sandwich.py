@@ -99,6 +99,7 @@ class Meat:
     products: Array | None  # of independent rows
     sums: tuple[UnitSums, ...]  # by each way of clustering, or for independent rows by any strata
     strata: Array
+    excess: Array | None = None  # of the estimates' covariance, which the sums are known to hold
 
     @staticmethod
     def of(influence: Array, clusters: Clusters) -> Meat:
@@ -111,7 +112,8 @@ class Meat:
         return Meat(scaled.T @ scaled, (UnitSums.of(*by_stratum),), clusters.strata)
 
     def __add__(self, other: Meat) -> Meat:
-        return Meat(add(self.products, other.products), add(self.sums, other.sums), self.strata)
+        products, sums = add(self.products, other.products), add(self.sums, other.sums)
+        return Meat(products, sums, self.strata, add(self.excess, other.excess))
 
     def sandwich(self, bread: Array, df: float, by_cluster: ClusterCorrection) -> Noise:
         """The covariance of `bread` times the summed influence.
@@ -138,6 +140,8 @@ class Meat:
         for sign, _, influence in shared:  # any that is taken away comes last
             part = influence.T @ influence
             covariance = covariance + part if sign > 0 else _less(covariance, part)
+        if self.excess is not None:
+            covariance = _less(covariance, self.excess)
         return Noise(covariance, df, tuple(shared))
 
 

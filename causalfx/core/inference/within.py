@@ -1,6 +1,6 @@
 """The influence of rows on a regression that absorbs fixed effects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from causalfx.core.inference.sandwich import (
 from causalfx.core.model.absorption import Absorber
 from causalfx.data.clusters import Clusters
 from causalfx.data.rows import Array, Panel
+
+SMALL_LEVERAGE = 0.1  # under which the second correction is not worth its cost
 
 
 @dataclass(frozen=True)
@@ -35,23 +37,43 @@ class WithinInfluence(RegressionInfluence):
         direct: Array | float,
         clusters: Clusters,
     ) -> Meat:
-        scores = weight * self.restored(matrix, weight, residual, clusters)
+        weights = self.bread @ matrix * weight
         variation = np.sum((self.focus @ matrix * weight) ** 2, axis=0, keepdims=True)
-        return self.with_variation(self.bread @ matrix * scores + direct, variation, clusters)
+        return self.meat_of(
+            weights, direct, variation, *self.restored(matrix, weight, residual, clusters), clusters
+        )
 
-    def restored(self, matrix: Array, weight: Array, residual: Array, clusters: Clusters) -> Array:
-        """The residuals at their true size. Effects within a cluster cost its sum nothing."""
+    def restored(
+        self, matrix: Array, weight: Array, residual: Array, clusters: Clusters
+    ) -> tuple[Array, Array]:
+        """The residuals at their true size, and the share by which their squares then overshoot.
+
+        Effects within a cluster cost its sum nothing. A small level that crosses clusters passes
+        part of a cluster's shock to the others, so that what is shared shrinks twice as much.
+        """
         nested = np.array(self.panel.nested)
         of_sets = self.absorber.leverage(clusters.absorbed, weight)
-        leverage = weight * np.sum((self.root @ matrix) ** 2, axis=0) + of_sets[~nested].sum(0)
         free = np.maximum(1 - of_sets[nested].max(0, initial=0), 0.01)
-        return residual * inflation(leverage / free)
+        crossing = np.minimum(of_sets[~nested].sum(0) / free, 0.99)
+        leverage = weight * np.sum((self.root @ matrix) ** 2, axis=0) / free + crossing
+        passed = crossing * (crossing > SMALL_LEVERAGE) * clusters.clustered
+        return residual * inflation(leverage) * inflation(passed), passed
 
-    def with_variation(self, influence: Array, variation: Array, clusters: Clusters) -> Meat:
+    @staticmethod
+    def meat_of(
+        weights: Array,
+        direct: Array | float,
+        variation: Array,
+        residual: Array,
+        overshoot: Array,
+        clusters: Clusters,
+    ) -> Meat:
         """`variation` has a row for all the estimates, or one for each."""
-        return Meat.of(
-            np.vstack([influence, variation[: None if clusters.clustered else 0]]), clusters
-        )
+        if not clusters.clustered:
+            return Meat.of(weights * residual + direct, clusters)
+        meat = Meat.of(np.vstack([weights * residual + direct, variation]), clusters)
+        excess = weights[:, overshoot > 0] * (residual * np.sqrt(overshoot))[overshoot > 0]
+        return replace(meat, excess=excess @ excess.T if excess.size else None)
 
     def _by_cluster(self, sums: Array) -> tuple[Array, float]:
         influence, variation = np.hsplit(sums, [len(self.bread)])

@@ -1,24 +1,29 @@
 """Cross-fitting: each row's predictions come from models that have seen nothing of its fold.
 
-Everything is learnt again for each fold, from the choice of terms onwards.
+`fit` learns everything again for each fold, from the choice of terms onwards.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
 from causalfx.core.model.covariates import Table
+from causalfx.core.model.fit import LeaveOneOut, Model
+from causalfx.core.model.ridge import Sums
 from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.nuisance.outside import with_outside_models
 from causalfx.core.nuisance.predictors import Predictors, fit_built_in, select_terms
 from causalfx.core.nuisance.study import Study
-from causalfx.data.rows import Array, Rows, scramble
+from causalfx.data.rows import Array, Rows, Sample, scramble
 
 FOLDS = 3
 FOLDS_OF_LARGE_DATA = 2
 FOLDS_FOR_A_LEARNER = 5
+FOLDS_GIVEN_TERMS = 10
 FOLD_STREAM = 1
 
 
@@ -37,6 +42,18 @@ def fit_predictors(study: Study, basis: TreatmentBasis) -> Predictors:
     return with_outside_models(study, built_in)
 
 
+def _by_fold(model: Model, rows: Rows) -> tuple[Sums, ...]:
+    fold, matrix = fold_of(rows, FOLDS_GIVEN_TERMS, 0), model.design(Table(rows))
+    members = fold == np.arange(FOLDS_GIVEN_TERMS)[:, None]
+    return tuple(model.measure(rows[own], matrix[:, own]) for own in members)
+
+
+def _without_each_fold(sample: Sample, model: Any) -> list[Model]:
+    sums = sample.total(partial(_by_fold, model))
+    rests = (reduce(add, sums[:fold] + sums[fold + 1 :]) for fold in range(len(sums)))
+    return [model.with_ratio(rest, model.posterior.ratio, model.signal) for rest in rests]
+
+
 @dataclass(frozen=True)
 class CrossFit:
     folds: tuple[Predictors, ...]
@@ -51,6 +68,23 @@ class CrossFit:
             training = sample.where(partial(_outside_fold, fold, count, sample.seed))
             fits.append(fit_predictors(replace(study, sample=training), basis))
         return CrossFit(tuple(fits), sample.seed)
+
+    @staticmethod
+    def given_terms(sample: Sample, fit: Predictors) -> CrossFit:
+        """Hold out each row, or clusters by the tenth, from a fit whose terms stay as they are.
+
+        No seed plays any part.
+        """
+        own: Any = fit.treatment
+        if not sample.schema.clustered:
+            treatment = tuple(map(LeaveOneOut, own)) if sample.small else own
+            return CrossFit((Predictors(fit.model, LeaveOneOut(fit.model), treatment),), 0)
+        outcome = _without_each_fold(sample, fit.model)
+        treatments = [_without_each_fold(sample.of(sample.subsample), m) for m in fit.treatment]
+        folds = (
+            Predictors(fit.model, own, tuple(rest)) for own, *rest in zip(outcome, *treatments)
+        )
+        return CrossFit(tuple(folds), 0)
 
     def apply(
         self, rows: Rows, use: Callable[[Predictors, Table], tuple[Array, ...]]

@@ -5,7 +5,7 @@ from typing import Any
 
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import Family
-from causalfx.core.model.fit import Model, Target
+from causalfx.core.model.fit import Model, Start, Target, fit_model, of_covariates
 from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.model.treatment import CurveBasis
 from causalfx.core.nuisance.cross_fitting import CrossFit
@@ -19,6 +19,7 @@ from causalfx.data.rows import Array
 class Nuisances:
     predictors: Predictors
     densities: tuple[DoseDensity, ...]  # of each dose
+    selected: Start  # the outcome's terms, before any are added for the sake of adjustment
     cross_fit: CrossFit | None = None  # of the user's own models, which the checks then describe
 
     @staticmethod
@@ -33,7 +34,7 @@ class Nuisances:
                 warped = replace(start, target=Target(Family(), dose.warped))
                 densities.append(DoseDensity.fit(study, selection.table, warped, dose))
         predictors = fit_built_in(study, selection, for_average=True)
-        nuisances = Nuisances(predictors, tuple(densities))
+        nuisances = Nuisances(predictors, tuple(densities), selection.outcome)
         if study.learner is None and study.classifier is None:
             return nuisances
         return replace(nuisances, cross_fit=nuisances.cross_fitted(study))
@@ -41,6 +42,16 @@ class Nuisances:
     def cross_fitted(self, study: Study) -> CrossFit:
         """Fit the models again without each fold, unless that is done already."""
         return self.cross_fit or CrossFit.fit(study, self.basis)
+
+    def held_out(self, study: Study) -> CrossFit:
+        """The same models, less each row's own part in them. The user's own must be refitted."""
+        return self.cross_fit or CrossFit.given_terms(study.sample, self.for_prediction(study))
+
+    def for_prediction(self, study: Study) -> Predictors:
+        """With the outcome model that predicts single rows best, as each fold has."""
+        sample = study.sample
+        model = fit_model(sample, Table(sample.subsample), self.selected, weigh_by=of_covariates)
+        return replace(self.predictors, model=model, outcome=model)
 
     @property
     def model(self) -> Model:

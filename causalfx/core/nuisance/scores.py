@@ -19,28 +19,16 @@ from causalfx.data.rows import BATCH_ROWS, Array, Rows
 
 
 class Scores(NamedTuple):
-    """The last axis of each array is the rows. The first four have one for the arms before it."""
+    """The last axis of each array is the rows. The first five have one for the arms before it."""
 
     score: Array
     predicted: Array  # the outcome model's value of what the score measures
     extra_variance: Array  # that the scores lack where propensities were trimmed
     outcome_weight: Array  # in the score
+    propensities: Array
     mass: Array
     residual: Array
-    precision: Array  # up to a constant, of the score of an effect
-
-    def effect(self) -> Scores:
-        """From two arms to their difference."""
-        if len(self.score) == 1:
-            return self
-        return self._replace(
-            score=np.diff(self.score, axis=0),
-            predicted=np.diff(self.predicted, axis=0),
-            extra_variance=self.extra_variance.sum(0, keepdims=True),
-        )
-
-    def among(self, rows: Array) -> Scores:
-        return Scores(*(values[..., rows] for values in self))
+    precision: Array  # of the outcome, up to a constant
 
     @staticmethod
     def join(parts: list[Scores]) -> Scores:
@@ -50,13 +38,15 @@ class Scores(NamedTuple):
 class Moment:
     """The outcome's own mean, from which the other moments differ in both methods."""
 
-    def effects(self, fit: Predictors, table: Table) -> Array:
-        return fit.outcome.predict(table)[0]
+    def predicted(self, fit: Predictors, table: Table) -> Array:
+        return fit.outcome.predict(table)
 
     def scores(self, fit: Predictors, table: Table) -> Scores:
         outcome, means = table.rows.outcome, fit.outcome.predict(table)
         ones = np.ones_like(means)
-        return Scores(outcome[None], means, 0 * ones, ones, ones[0], outcome - means[0], ones[0])
+        return Scores(
+            outcome[None], means, 0 * ones, ones, ones, ones[0], outcome - means[0], ones[0]
+        )
 
 
 def _outcome_variance(fit: Predictors, table: Table, means: Array) -> Array:
@@ -73,30 +63,27 @@ class ArmMeans(Moment):
     weighting: Weighting
     count: int
 
-    def _means(self, fit: Predictors, table: Table) -> Array:
+    def predicted(self, fit: Predictors, table: Table) -> Array:
         return fit.outcome.predict(
             table, np.arange(len(self.weighting.shares), dtype=float)[:, None]
         )
 
-    def effects(self, fit: Predictors, table: Table) -> Array:
-        return np.diff(self._means(fit, table), axis=0)[0]
-
     def scores(self, fit: Predictors, table: Table) -> Scores:
         rows, weighting = table.rows, self.weighting
-        means, propensities = self._means(fit, table), fit.propensities(table)
+        means, propensities = self.predicted(fit, table), fit.propensities(table)
         own = rows.arm == np.arange(len(means))[:, None]
         residual = rows.outcome - np.sum(means * own, axis=0)
-        tilt, mass = weighting.tilt(propensities), weighting.mass(propensities, rows)
+        mass = weighting.mass(propensities, rows)
         weights, variance = weighting.weights(propensities), _outcome_variance(fit, table, means)
-        squares = propensities * weights**2
         return Scores(
             score=mass * means + own * weights * residual,
             predicted=means,
             extra_variance=variance * weighting.hidden_variance(propensities, self.count),
             outcome_weight=own * weights,
+            propensities=propensities,
             mass=mass,
             residual=residual,
-            precision=tilt / np.maximum(squares.sum(0), 1e-12) / variance,
+            precision=1 / variance,
         )
 
 
@@ -113,8 +100,8 @@ class Slope(Moment):
         means = fit.outcome.predict(table, doses)
         return means, np.diff(means, axis=0) / np.ptp(doses)
 
-    def effects(self, fit: Predictors, table: Table) -> Array:
-        return self._probed(fit, table)[1][0]
+    def predicted(self, fit: Predictors, table: Table) -> Array:
+        return self._probed(fit, table)[1]
 
     def scores(self, fit: Predictors, table: Table) -> Scores:
         rows, (means, slope) = table.rows, self._probed(fit, table)
@@ -128,6 +115,7 @@ class Slope(Moment):
             predicted=slope,
             extra_variance=np.zeros_like(slope),
             outcome_weight=np.zeros_like(slope),
+            propensities=np.ones_like(slope),
             mass=surprise[0] ** 2 / unit,
             residual=residual,
             precision=1 / _outcome_variance(fit, table, means),

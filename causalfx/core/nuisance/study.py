@@ -11,7 +11,7 @@ from causalfx.core.model.choose_family import starts_at_zero
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import BERNOULLI, Family
 from causalfx.core.model.terms import TreatmentBasis
-from causalfx.core.panel.comparisons import Comparisons, is_untreated
+from causalfx.core.panel.comparisons import Comparisons
 from causalfx.data.rows import Array, Rows, Sample, Schema
 
 LEAST_UNITS = 3  # of an arm or a group, for them to show how they vary
@@ -26,11 +26,17 @@ class Study:
     population: str = "all"  # whom to average over
     written: Any = None  # the formula's terms in the treatment, for the methods that fit them
     comparisons: Comparisons | None = None  # with fixed effects
+    scale: str = "difference"  # on which groups compare their arms
 
     @property
     def imputes(self) -> bool:
         """Whether the untreated rows alone are modelled, to impute the others' outcomes."""
         return self.comparisons is not None and self.comparisons.imputes
+
+    @property
+    def treated_arm(self) -> int:
+        """Of two. If units adopt one over time, it is that one."""
+        return 1 - self.comparisons.panel.before if self.comparisons and self.imputes else 1
 
     @property
     def chance(self) -> Family:
@@ -39,9 +45,9 @@ class Study:
 
     def modelled(self, basis: TreatmentBasis) -> tuple[Study, TreatmentBasis]:
         """The rows that the outcome model is fitted to, and its basis of the treatment."""
-        if not self.imputes:
+        if self.comparisons is None or not self.imputes:
             return self, basis
-        untreated = self.sample.where(is_untreated)
+        untreated = self.sample.where(self.comparisons.panel.is_untreated)
         return replace(self, sample=untreated, comparisons=None), TreatmentBasis()
 
     def among(self, sample: Sample) -> Study:

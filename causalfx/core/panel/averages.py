@@ -39,6 +39,16 @@ class Quantity(NamedTuple):
         return Quantity(*((own - others) / scale for own, others in zip(self, other)))
 
 
+class Parts(NamedTuple):
+    """A row's influence on each average is `weights * residual + direct`."""
+
+    weights: Array
+    direct: Array
+    variation: Array  # the square of the weight that its outcome has in each
+    residual: Array
+    overshoot: Array
+
+
 type Quantities = Callable[[Model, Table], list[Quantity]]
 type Members = Callable[[Table], Array]  # a row of zeros and ones for each group
 
@@ -74,21 +84,21 @@ class Averages:
             errors, quantities, members, in_fit, totals[:, 1] / mass, mass, through_levels
         )
 
-    def influence(self, table: Table) -> tuple[Array, Array]:
-        """Of each row on each average, and the weight that its outcome has there."""
+    def parts(self, table: Table) -> Parts:
         model, regression, rows = self.errors.model, self._regression, table.rows
         matrix = model.design(table)
         response, weight = model.working(rows, matrix)
         weight = weight if self.in_fit is None else weight * self.in_fit(rows)
         clusters = self.errors.schema.clusters(rows)
-        residual = regression.restored(matrix, weight, response - model.coef @ matrix, clusters)
+        restored = regression.restored(matrix, weight, response - model.coef @ matrix, clusters)
         in_model = (regression.bread @ matrix + self.through_levels(rows)) * weight
         inside, each = self.members(table) * rows.weight, self.quantities(model, table)
         share = np.vstack([inside] * len(each)) / self.mass[:, None]
-        values, by_outcome = (np.repeat(part, len(inside), axis=0) for part in list(zip(*each))[:2])
+        values = np.repeat([own.value for own in each], len(inside), axis=0)
+        by_outcome = np.repeat([own.by_outcome for own in each], len(inside), axis=0)
         slope = model.family.variance(model.family.mean(model.offsets(rows) + model.coef @ matrix))
-        influence = in_model * residual + share * (values - self.values[:, None])
-        return influence, in_model / slope + share * by_outcome
+        direct = share * (values - self.values[:, None])
+        return Parts(in_model, direct, (in_model / slope + share * by_outcome) ** 2, *restored)
 
     @property
     def _regression(self) -> WithinInfluence:
@@ -96,9 +106,7 @@ class Averages:
         return self.errors.influence
 
     def _meat(self, rows: Rows) -> Meat:
-        influence, weights = self.influence(Table(rows))
-        clusters = self.errors.schema.clusters(rows)
-        return self._regression.with_variation(influence, weights**2, clusters)
+        return WithinInfluence.meat_of(*self.parts(Table(rows)), self.errors.schema.clusters(rows))
 
     def noise(self, sample: Sample) -> Noise:
         return self.errors.noise(sample.total(self._meat))

@@ -23,10 +23,6 @@ from causalfx.data.rows import Array, Panel, Rows, Sample, scramble
 PROBE_STREAM = 3
 
 
-def is_untreated(rows: Rows) -> Array:
-    return rows.arm == 0
-
-
 @dataclass(frozen=True)
 class Comparisons:
     """Called on a table, it gives 1 for each row that the estimate describes."""
@@ -42,7 +38,7 @@ class Comparisons:
         panel = sample.schema.panel
         assert panel is not None
         centre = sample.subsample.dose.mean(0)
-        by_level, untreated = sample.total(partial(_measure, centre, imputes))
+        by_level, untreated = sample.total(partial(_measure, centre, panel if imputes else None))
         levels, sums = by_level.merged()
         rows, varies = np.zeros(sum(panel.sizes), int), np.zeros(sum(panel.sizes), bool)
         totals, squares = np.hsplit(sums[:, 1:], 2)
@@ -69,7 +65,7 @@ class Comparisons:
         rows = table.rows
         described = ~self.lacking[rows.absorbed].any(1)
         if self.unknown is not None:
-            described &= ~is_untreated(rows) & (np.abs(self.unknown(rows)[0]) < 1e-7)
+            described &= ~self.panel.is_untreated(rows) & (np.abs(self.unknown(rows)[0]) < 1e-7)
         return 1.0 * described
 
     def by_set(self) -> list[tuple[int, int, int]]:
@@ -81,13 +77,13 @@ class Comparisons:
         ]
 
     def _unimputed(self, rows: Rows) -> int:
-        return int(np.sum(~is_untreated(rows)) - self(Table(rows)).sum())
+        return int(np.sum(~self.panel.is_untreated(rows)) - self(Table(rows)).sum())
 
 
-def _measure(centre: Array, imputes: bool, rows: Rows) -> tuple[UnitSums, Any]:
+def _measure(centre: Array, imputed: Panel | None, rows: Rows) -> tuple[UnitSums, Any]:
     doses = (rows.dose - centre).T
     sums = level_sums(rows, np.vstack([np.ones(len(rows)), doses, doses**2]))
-    return sums, cells(rows, 1.0 * is_untreated(rows)) if imputes else None
+    return sums, cells(rows, 1.0 * imputed.is_untreated(rows)) if imputed else None
 
 
 def identified(sample: Sample) -> bool:

@@ -18,11 +18,9 @@ from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Target, fit_model
 from causalfx.core.model.terms import UNPENALISED, Term
 from causalfx.core.model.treatment import LineBasis, effect_basis
-from causalfx.core.nuisance.scores import Scores
 from causalfx.core.nuisance.study import Study
 from causalfx.core.panel import imputation
-from causalfx.core.panel.averages import Averages, Members, Quantity
-from causalfx.core.panel.comparisons import is_untreated
+from causalfx.core.panel.averages import Averages, Members, Parts, Quantity
 from causalfx.data.rows import Array, Rows
 
 STEP = 1e-4  # standard deviations of a dose, over which a slope is taken
@@ -77,7 +75,9 @@ def group_averages(study: Study, outcome: Model, label: Label, count: int) -> Av
     model = undersmooth(fit_model(fitted.sample, table, start))
     members = partial(_members, study.comparisons, label, count)
     if study.imputes:
-        return Averages.of(study.sample, model, imputation.effect, members, is_untreated)
+        panel = study.comparisons.panel
+        effect = partial(imputation.effect, panel.before)
+        return Averages.of(study.sample, model, effect, members, panel.is_untreated)
     return Averages.of(study.sample, model, _differences, members)
 
 
@@ -86,16 +86,16 @@ def proportional_slopes(study: Study, outcome: Model) -> Estimates:
     return group_averages(study, outcome, one_label, 1).estimates(study.sample)
 
 
-def within_scores(study: Study, outcome: Model) -> Scores:
-    """Each row's influence on the overall effect, as a score. The rows are in memory."""
+def within_scores(study: Study, outcome: Model) -> tuple[Array, Array]:
+    """Each row's influence on the overall effect, as a score and a mass. The rows are in memory."""
     rows, family = study.sample.gather(), study.family if study.imputes else Family()
     averages = group_averages(replace(study, family=family), outcome, one_label, 1)
     tables = list(map(Table, rows.batches()))
-    influence, weights = np.hstack([np.vstack(averages.influence(t)) for t in tables]) / rows.weight
-    mass = weights**2
+    parts = Parts(*map(np.hstack, zip(*map(averages.parts, tables))))
+    influence = (parts.weights * parts.residual + parts.direct)[0] / rows.weight
+    mass = parts.variation[0] / rows.weight**2
     if study.imputes:
         mass = np.hstack([averages.members(table)[0] for table in tables])
     total = rows.weight.sum()
     mass *= total / (rows.weight @ mass)
-    score, none = total * influence + mass * averages.values, np.zeros((1, len(rows)))
-    return Scores(score[None], none, none, none, mass, none[0], none[0] + 1)
+    return total * influence + mass * averages.values, mass

@@ -18,20 +18,23 @@ from causalfx.core.model.fit import Model, fit_model
 from causalfx.core.model.terms import UNPENALISED, Term, TreatmentBasis
 from causalfx.core.nuisance.study import Study
 from causalfx.core.panel.averages import Averages, Members, Quantity
-from causalfx.core.panel.comparisons import is_untreated
 from causalfx.data.rows import Adoption, Array, Sample
 
 LEADS = 3  # periods before treatment, that are compared with the earlier ones
 
 
-def imputed_and_effect(model: Model, table: Table) -> list[Quantity]:
-    imputed, outcome = Quantity.fitted(model, table), table.rows.outcome
-    none = np.zeros(len(outcome))
-    return [imputed, Quantity(outcome, none + 1, none, none[None]).less(imputed)]
+def control_and_effect(before: int, model: Model, table: Table) -> list[Quantity]:
+    """The outcome in the first arm, and the change to the second. That of `before` is imputed."""
+    outcome = table.rows.outcome
+    seen = Quantity(
+        outcome, np.ones(len(outcome)), 0 * outcome, np.zeros((len(model.coef), len(outcome)))
+    )
+    first, second = (Quantity.fitted(model, table), seen)[:: -1 if before else 1]
+    return [first, second.less(first)]
 
 
-def effect(model: Model, table: Table) -> list[Quantity]:
-    return imputed_and_effect(model, table)[1:]
+def effect(before: int, model: Model, table: Table) -> list[Quantity]:
+    return control_and_effect(before, model, table)[1:]
 
 
 def one_group(mass: Members, table: Table) -> Array:
@@ -42,7 +45,9 @@ def fit(study: Study, model: Model) -> Curve:
     """`model` is of the untreated rows."""
     assert study.comparisons is not None
     sample, members = study.sample, partial(one_group, study.comparisons)
-    averages = Averages.of(sample, undersmooth(model), imputed_and_effect, members, is_untreated)
+    panel = study.comparisons.panel
+    quantities = partial(control_and_effect, panel.before)
+    averages = Averages.of(sample, undersmooth(model), quantities, members, panel.is_untreated)
     noise, to_arms = averages.noise(sample), np.tri(2)
     means, bias = to_arms @ averages.values, to_arms @ averages.bias @ to_arms.T
     return Curve(
@@ -82,11 +87,11 @@ def pretrend(sample: Sample, outcome: Model) -> tuple[float, float] | None:
     """
     if sample.schema.panel is None or (adoption := sample.schema.panel.adoption) is None:
         return None
-    untreated = sample.where(is_untreated)
+    untreated = sample.where(sample.schema.panel.is_untreated)
     table = Table(untreated.subsample)
     lead = adoption.lead(table.rows)
     # The earliest periods are the reference. With no unit that stays untreated, it takes two.
-    leads = np.unique(lead[np.isfinite(lead)])[: -1 - np.isfinite(lead).all()][:LEADS]
+    leads = np.unique(lead[np.isfinite(lead) & (lead > 0)])[: -1 - np.isfinite(lead).all()][:LEADS]
     if not len(leads):
         return None
     added = [Term(Leads(adoption, leads), prior=UNPENALISED)]
@@ -95,7 +100,10 @@ def pretrend(sample: Sample, outcome: Model) -> tuple[float, float] | None:
     )
     model = undersmooth(fit_model(untreated, table, start))
     averages = Averages.of(untreated, model, partial(_coefficients, len(leads)), _all_rows)
-    return wald_test(averages.estimates(untreated))
+    departures = averages.estimates(untreated)
+    if np.min(departures.df) < 2 * len(leads):  # few units can support a test of the mean alone
+        departures = departures.combine(np.ones((1, len(leads))))
+    return wald_test(departures)
 
 
 def _all_rows(table: Table) -> Array:

@@ -12,6 +12,7 @@ from causalfx.core.nuisance.cross_fitting import fit_predictors
 from causalfx.core.nuisance.predictors import Predictors
 from causalfx.core.nuisance.scores import ArmMeans, Moment, moment_for
 from causalfx.core.nuisance.study import Study
+from causalfx.core.trees.contrasts import predicted_contrasts
 from causalfx.data.rows import Array, Rows
 
 
@@ -32,7 +33,10 @@ class EffectModel:
         rows = sample.gather()
         treated = rows[study.comparisons(Table(rows)) > 0]
         imputed = np.hstack([fit.model.predict(Table(batch))[0] for batch in treated.batches()])
-        effects = replace(treated, outcome=treated.outcome - imputed, dose=treated.dose[:, :0])
+        sign = -1 if study.comparisons.panel.before else 1
+        effects = replace(
+            treated, outcome=sign * (treated.outcome - imputed), dose=treated.dose[:, :0]
+        )
         plain = replace(sample, schema=replace(sample.schema, arms=0, panel=None))
         own = fit_predictors(Study(plain.holding(effects), Family()), TreatmentBasis())
         return EffectModel(Moment(), (own,))
@@ -49,9 +53,17 @@ class EffectModel:
         """1 if there is no treatment, or a dose."""
         return len(self.moment.weighting.shares) if isinstance(self.moment, ArmMeans) else 1
 
-    def effects(self, rows: Rows) -> Array:
-        """The effect, the slope, or with no treatment the outcome."""
-        return self._averaged(rows, self.moment.effects) if len(rows) else np.zeros(0)
+    def contrasts(self, rows: Rows, scale: str = "difference") -> Array:
+        """Of each arm but the control. Or else the slope, or with no treatment the outcome."""
+        if not len(rows):
+            return np.zeros((max(self.arms - 1, 1), 0))
+        model = self.fits[0].model
+        typical = float(model.family.mean(np.array(model.offset)))
+        return predicted_contrasts(self._averaged(rows, self.moment.predicted), scale, typical)
+
+    def effects(self, rows: Rows, scale: str = "difference") -> Array:
+        """Where there is one contrast."""
+        return self.contrasts(rows, scale)[0]
 
     def residuals(self, rows: Rows) -> Array:
         return rows.outcome - self._averaged(rows, lambda fit, table: fit.outcome.predict(table)[0])

@@ -1,6 +1,6 @@
-"""Choose cuts on the discovery rows. The estimation rows lend their covariates, for counts only."""
+"""Choose cuts by the discovery rows' scores. Any other rows are only counted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,11 @@ NEARLY_BEST = 4.0  # in squared standard errors
 LEAST_GAIN = 0.01  # of the predicted effects' variance, for a tested cut
 MODEL_GAIN = 0.02  # likewise, for a cut that the model proposes
 PLAUSIBLE = 0.3  # once a node is to split, the model chooses among splitters with this p-value
+
+
+def margin_of(p_value: float, level: float) -> float:
+    """About how far a test's squared z statistic lies above the least that passes."""
+    return float(2 * np.log(level / max(p_value, 1e-300)))
 
 
 def roomy_cuts(histogram: Histogram, rows: Rows, arms: int, least: float, clustered: bool) -> Array:
@@ -51,6 +56,7 @@ class HonestSearch:
     def __call__(self, members: Array) -> Cut | None:
         found = len(self.predicted)
         own, others = members[members < found], members[members >= found]
+        others = others if found < len(self.rows) else own
         if min(len(own), len(others)) < 2 * max(LEAST_ROWS, self.settings.min_share * found):
             return None
         scan = Scan(self.evidence[own], self.binning.labelled)
@@ -65,10 +71,11 @@ class HonestSearch:
 
         singles, pair_p, pair = scan.test(allowed)
         level = self.settings.alpha * len(own) / found
-        tested = bool(min(singles.min(), pair_p) <= level)
+        margin = margin_of(min(singles.min(), pair_p), level)
+        tested = margin >= 0
         root = len(own) == found  # whether to split it at all is decided by a test on every row
         if pair_p < singles.min() and (tested or root):
-            return self._cut(scan, pair[0], _crossing(scan, pair, allowed), tested)
+            return self._cut(scan, pair[0], _crossing(scan, pair, allowed), margin, False)
         model_gain = self._gain(scan, own, self.predicted[own])
         if tested or root:
             passing = allowed & (singles <= max(singles.min(), PLAUSIBLE))[:, None]
@@ -79,13 +86,14 @@ class HonestSearch:
             best = np.argmax(np.where(near, model_gain + 1e-9 * strength, -1))
             score_gain = self._gain(scan, own, self.evidence.score[own], self.evidence.mass[own])
             if near.any() and (root or score_gain.flat[best] >= LEAST_GAIN):
-                return self._cut(scan, *divmod(int(best), BINS), tested)
+                modelled = bool(model_gain.flat[best] >= MODEL_GAIN)
+                return self._cut(scan, *divmod(int(best), BINS), margin, modelled)
         best = np.argmax(model_gain * allowed)
         expected = scan.histogram.left(scan.size * self.predicted[own]).flat[best]
         expected -= scan.share.flat[best] * scan.size @ self.predicted[own]
         backed = expected * scan.left.flat[best] > 0
         if allowed.flat[best] and backed and model_gain.flat[best] >= MODEL_GAIN:
-            return self._cut(scan, *divmod(int(best), BINS), False)
+            return self._cut(scan, *divmod(int(best), BINS), -np.inf, True)
         return None
 
     def trusts_model(self, leaves: Array) -> bool:
@@ -111,8 +119,9 @@ class HonestSearch:
         between = left**2 / (share * (1 - share) * size.sum()) * weight.sum() / size.sum()
         return np.minimum(between, 1e12 * total) / total
 
-    def _cut(self, scan: Scan, column: int, place: int, tested: bool) -> Cut:
-        return self.binning.cut(int(column), scan.histogram.order[column, : place + 1], tested)
+    def _cut(self, scan: Scan, column: int, place: int, strength: float, modelled: bool) -> Cut:
+        cut = self.binning.cut(int(column), scan.histogram.order[column, : place + 1])
+        return replace(cut, strength=strength, modelled=modelled)
 
 
 def _crossing(scan: Scan, pair: tuple[int, int], allowed: Array) -> int:

@@ -1,26 +1,32 @@
-"""From rows to groups: split the rows, grow a tree on one part, and estimate on the other."""
+"""From rows to groups: test for any difference, grow a tree, and estimate its leaves."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from causalfx.core.curves.curve import Leftover
 from causalfx.core.inference.estimates import Estimates
 from causalfx.core.model.treatment import effect_basis
+from causalfx.core.nuisance.cross_fitting import CrossFit
 from causalfx.core.nuisance.nuisances import Nuisances
+from causalfx.core.nuisance.scores import moment_for
 from causalfx.core.nuisance.study import LEAST_UNITS, Study, informative_units
+from causalfx.core.panel.groups import Label
 from causalfx.core.trees.conformal import Calibration
 from causalfx.core.trees.effects import EffectModel
-from causalfx.core.trees.estimation import ByScores, WithinLevels, count_rows
-from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS
-from causalfx.core.trees.search import Halves, Search, any_difference
+from causalfx.core.trees.estimation import ByScores, Overall, WithinLevels, count_rows
+from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS, margin_of
+from causalfx.core.trees.search import Halves, Search
+from causalfx.core.trees.tested import after_selection, merged
 from causalfx.core.trees.tree import Tree
-from causalfx.data.rows import Array, Rows
+from causalfx.data.chunks import one_blas_thread
+from causalfx.data.rows import Array, Rows, scramble
 from causalfx.errors import DataError
+
+REGROWN_SHARE = 0.8  # of the units, from which a tree on all the rows is grown again
+REGROWN_STREAM = 4
 
 
 @dataclass(frozen=True)
@@ -30,71 +36,89 @@ class Partition:
     settings: Any
     level_counts: tuple[int, ...]
     search: Search
-    tree: Tree
     estimator: ByScores | WithinLevels
-    model: EffectModel
-    overall: Estimates
-    leftover: Leftover | None
-    pretrend: tuple[float, float] | None
+    overall: Overall
+    test: tuple[float, float]  # the largest z statistic of a cut, and the p-value of no difference
+    tree: Tree
     groups: Estimates
     counts: Array  # of each group's rows, by arm
-    test: tuple[float, float]  # the largest z statistic of a cut, and the p-value of no difference
-    missable: float  # the least difference between two halves that is found four times in five
+    allowance: Array  # how far each estimate was moved, since the same rows chose the groups
 
     @staticmethod
     def fit(study: Study, settings: Any, level_counts: tuple[int, ...]) -> Partition:
-        search = Search.run(study, settings, level_counts)
+        search = Search.of(study, level_counts)
         nuisances = Nuisances.fit(study, effect_basis(study.sample))
-        kind = WithinLevels if study.comparisons else ByScores
-        estimator, leaves = kind.fit(study, nuisances, search)
-        tree, groups, counts = search.tree, leaves.groups, leaves.counts
-        overall, test = leaves.overall, any_difference(search, leaves.scores, study.sample)
-        if (
-            groups is None
-            or tree.cut is None
-            or (settings.tested and not test[1] <= settings.alpha)
-        ):
-            tree, groups, counts = Tree(), overall.effect, counts.sum(0, keepdims=True)
-        if isinstance(estimator, WithinLevels):
-            model = EffectModel.of(
-                study.among(study.sample.holding(search.rows)), nuisances.predictors
-            )
-        elif study.learner is None:  # the fit to all the rows counts as much as the folds together
-            moment, folds = estimator.scorer.moment, estimator.scorer.cross_fit.folds
-            model = EffectModel(
-                moment, (*folds, nuisances.predictors), (*[1] * len(folds), len(folds))
-            )
+        estimator: ByScores | WithinLevels
+        if study.comparisons:
+            estimator, overall = WithinLevels.fit(study, nuisances)
         else:
-            model = EffectModel(estimator.scorer.moment, estimator.scorer.cross_fit.folds)
-        critical = special.ndtri(0.8) - special.ndtri(
-            settings.alpha / 4 / max(len(level_counts), 1)
-        )
-        return Partition(
-            study=study,
-            nuisances=nuisances,
-            settings=settings,
-            level_counts=level_counts,
-            search=search,
-            tree=tree,
-            estimator=estimator,
-            model=model if settings.tested else search.model or model,
-            overall=overall.effect,
-            leftover=overall.leftover,
-            pretrend=overall.pretrend,
-            groups=groups,
-            counts=counts.round().astype(int),
-            test=test,
-            missable=float(2 * critical * leaves.std_error / np.sqrt(search.halves.share)),
+            folds = (nuisances.cross_fitted if settings.halves else nuisances.held_out)(study)
+            estimator, overall = ByScores.fit(study, nuisances, folds)
+        scores = estimator.contrasts(search)
+        test, tree = search.any_difference(scores), Tree()
+        if not settings.tested or test[1] <= settings.alpha:
+            everyone = np.ones(len(search.rows), bool)
+            tree = (
+                _half_tree(search, settings)
+                if settings.halves
+                else search.tree(everyone, scores, settings)
+            )
+        groups = plain = overall.effect
+        if tree.cut is not None and settings.halves:
+            label = partial(_estimating_leaf, tree, search.halves)
+            groups = plain = estimator.groups(label, len(tree.leaves()))
+        elif tree.cut is not None:
+            tree, plain = _distinct(tree, estimator, overall)
+            groups = after_selection(tree, plain, margin_of(test[1], settings.alpha))
+        counts = count_rows(study.sample, tree.assign, len(tree.leaves()))
+        found = estimator, overall, test, tree, groups, counts, groups.value - plain.value
+        return Partition(study, nuisances, settings, level_counts, search, *found)
+
+    @property
+    def missable(self) -> float:
+        """The least difference between two halves that is found four times in five."""
+        tests = max(len(self.level_counts), 1) * len(self.overall.effect.value)
+        critical = special.ndtri(0.8) - special.ndtri(self.settings.alpha / 4 / tests)
+        error = self.overall.effect.std_error.max()
+        return float(2 * critical * error / np.sqrt(self.search.halves.share))
+
+    def estimates(self, rows: Rows) -> Array:
+        """Whether each row is among those that estimate its group."""
+        return ~(
+            self.search.halves.discovery(rows) & (self.settings.halves and bool(self.tree.cut))
         )
 
-    def means_by(self, label: Callable[[Rows], Array], names: list[Any]) -> tuple[Estimates, Array]:
+    @cached_property
+    def cross_fit(self) -> CrossFit:
+        """Models that choose their terms, too, without the rows that they predict."""
+        if isinstance(self.estimator, ByScores) and self.settings.halves:
+            return self.estimator.scorer.cross_fit
+        with one_blas_thread():
+            return self.nuisances.cross_fitted(self.search.study)
+
+    @cached_property
+    def model(self) -> EffectModel:
+        """Of each row's effect. The fit to all the rows counts as much as the folds together."""
+        study, whole = self.search.study, self.nuisances.predictors
+        if not self.settings.tested and self._discovery_model:
+            return self._discovery_model
+        moment = moment_for(self.study, self.nuisances.basis)
+        if study.learner is not None:
+            return EffectModel(moment, self.cross_fit.folds)
+        if study.comparisons or not self.study.sample.small:
+            return EffectModel.of(study, whole)
+        folds = self.cross_fit.folds
+        return EffectModel(moment, (*folds, whole), (*[1] * len(folds), len(folds)))
+
+    def means_by(self, label: Label, names: list[Any]) -> tuple[Estimates, Array]:
         """The effect and the number of rows in each group. A label of -1 is in none."""
-        sample = self.study.sample
-        counts = count_rows(sample, label, len(names))
+        counts = count_rows(self.study.sample, label, len(names))
         for name, by_arm in zip(names, counts):
-            if (fewest := by_arm[-1] if self.study.imputes else by_arm.min()) < LEAST_ARM_ROWS:
+            if (
+                fewest := by_arm[self.study.treated_arm] if self.study.imputes else by_arm.min()
+            ) < LEAST_ARM_ROWS:
                 raise DataError(
-                    f"The group {name!r} has {fewest:.0f} rows"
+                    f"The group {name!r} has {fewest} rows"
                     f"{' in an arm' * (len(by_arm) > 1)}, and an effect needs {LEAST_ARM_ROWS}. "
                     "Use fewer, larger groups."
                 )
@@ -104,37 +128,72 @@ class Partition:
                     f"The effect in the group {name!r} rests on {units} independent units, and "
                     f"its error needs {LEAST_UNITS}. Use fewer, larger groups."
                 )
-        return self.estimator.groups(label, len(names)), counts.sum(1).round().astype(int)
+        return self.estimator.groups(label, len(names)), counts.sum(1)
+
+    @cached_property
+    def _discovery_model(self) -> EffectModel | None:
+        with one_blas_thread():
+            return None if self.search.discovery is None else EffectModel.of(*self.search.discovery)
 
     @property
     def discovery_model(self) -> EffectModel:
-        if self.search.model is None:
+        if self._discovery_model is None:
             raise DataError(
                 f"There are too few rows to hold half of them out: each half needs {LEAST_ROWS} "
                 f"rows, and {LEAST_ARM_ROWS} in each arm. Use average_effect()."
             )
-        return self.search.model
+        return self._discovery_model
 
     @property
     def held(self) -> Rows:
-        """Estimation rows that are in memory."""
+        """Rows in memory that the discovery model has not seen."""
         return self.search.rows[~self.search.halves.discovery(self.search.rows)]
 
-    def benefit_label(self, count: int) -> Callable[[Rows], Array]:
-        """Ranks estimation rows by the discovery model's predicted effect."""
-        edges = np.quantile(self.discovery_model.effects(self.held), np.arange(1, count) / count)
-        return partial(_benefit_label, self.discovery_model, self.search.halves, edges)
+    def benefit_label(self, count: int) -> Label:
+        """Ranks the other rows by the discovery model's predicted effect."""
+        rank = partial(self.discovery_model.effects, scale=self.study.scale)
+        edges = np.quantile(rank(self.held), np.arange(1, count) / count)
+        return partial(_benefit_label, rank, self.search.halves, edges)
 
     def conformal(self) -> Calibration:
         return Calibration.of(self.discovery_model, self.tree, self.held)
 
     def regrown(self, seed: int) -> Tree:
-        """The tree from another split of the rows. The test on all of them does not change."""
+        """From another half of the rows, or for a tree on all of them from most of them."""
+        if not self.settings.halves:
+            rows, study = self.search.rows, self.search.study
+            kept = rows[scramble(rows.unit, seed, REGROWN_STREAM) < REGROWN_SHARE]
+            fewer = study.among(study.sample.holding(kept))
+            return Partition.fit(fewer, self.settings, self.level_counts).tree
         if self.settings.tested and not self.test[1] <= self.settings.alpha:
             return Tree()
         study = replace(self.study, sample=replace(self.study.sample, seed=seed))
-        return Search.run(study, self.settings, self.level_counts).tree
+        return _half_tree(Search.of(study, self.level_counts), self.settings)
 
 
-def _benefit_label(model: EffectModel, halves: Halves, edges: Array, rows: Rows) -> Array:
-    return np.where(halves.discovery(rows), -1, np.searchsorted(edges, model.effects(rows)))
+def _half_tree(search: Search, settings: Any) -> Tree:
+    if not len(search.bins) or search.discovery is None:
+        return Tree()
+    if settings.tested:
+        return search.honest_tree(*search.discovery, settings)
+    return search.r2p_tree(EffectModel.of(*search.discovery), settings)
+
+
+def _distinct(
+    tree: Tree, estimator: ByScores | WithinLevels, overall: Overall
+) -> tuple[Tree, Estimates]:
+    """Merge groups until their own estimates tell them apart."""
+    while tree.cut is not None:
+        groups = estimator.groups(tree.assign, len(tree.leaves()))
+        if (smaller := merged(tree, groups)) == tree:
+            return tree, groups
+        tree = smaller
+    return tree, overall.effect
+
+
+def _estimating_leaf(tree: Tree, halves: Halves, rows: Rows) -> Array:
+    return np.where(halves.discovery(rows), -1, tree.assign(rows))
+
+
+def _benefit_label(rank: Label, halves: Halves, edges: Array, rows: Rows) -> Array:
+    return np.where(halves.discovery(rows), -1, np.searchsorted(edges, rank(rows)))

@@ -1,6 +1,7 @@
-"""Gather the rows to search, halve them, and grow a tree by either method."""
+"""Gather the rows to search, test them for any difference, and grow a tree by any method."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,21 @@ from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import LeaveOneOut
 from causalfx.core.model.treatment import effect_basis
 from causalfx.core.nuisance.cross_fitting import CrossFit, fit_predictors
-from causalfx.core.nuisance.scores import Scorer, Scores
+from causalfx.core.nuisance.predictors import Predictors
+from causalfx.core.nuisance.scores import Scorer
 from causalfx.core.nuisance.study import Study
 from causalfx.core.panel.comparisons import Comparisons
 from causalfx.core.panel.groups import within_scores
+from causalfx.core.trees.contrasts import Contrast, contrasts
 from causalfx.core.trees.effects import EffectModel
 from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS, HonestSearch, roomy_cuts
 from causalfx.core.trees.r2p import R2PSearch
 from causalfx.core.trees.scan import Evidence, Scan
-from causalfx.core.trees.tree import Binning, Tree, grow
-from causalfx.data.rows import Array, Rows, Sample, Schema, scramble
+from causalfx.core.trees.tree import Binning, Cut, Tree, grow
+from causalfx.data.rows import Array, Rows, Sample, scramble
 
 SPLIT_STREAM = 2
-MOST_SEARCHED_ROWS = 200_000  # half of them choose the cuts; every other row estimates
+MOST_SEARCHED_ROWS = 200_000
 MOST_SEARCHED_CELLS = 10_000_000
 GATE_SHARE = 0.05  # the smallest side of a cut in the test for any difference
 
@@ -49,74 +52,113 @@ class Halves:
 
 @dataclass(frozen=True)
 class Search:
-    """The searched rows, the models of their discovery half, and the tree that they suggest."""
+    """The searched rows, which are in memory."""
 
+    study: Study  # of those rows alone
     halves: Halves
     rows: Rows
     binning: Binning
     bins: Array
-    informative: Array  # which rows have a comparison within their own half
-    model: EffectModel | None  # None if the rows are too few to halve
-    tree: Tree
 
     @staticmethod
-    def run(study: Study, settings: Any, level_counts: tuple[int, ...]) -> Search:
-        sample, arms = study.sample, study.sample.schema.arms
-        halves = Halves.of(sample)
+    def of(study: Study, level_counts: tuple[int, ...]) -> Search:
+        sample, halves = study.sample, Halves.of(study.sample)
         rows = (sample if halves.share == 1 else sample.where(halves.searched)).gather()
         binning = Binning.fit(rows.splitters, level_counts)
-        first, informative = halves.discovery(rows), np.ones(len(rows), bool)
-        for half in filter(np.any, (first, ~first)) if study.comparisons else ():
-            own = Comparisons.of(sample.of(rows[half]), study.imputes)
-            informative[half] = own(Table(rows[half]))
-        search = Search(halves, rows, binning, binning(rows.splitters), informative, None, Tree())
-        if not all(_can_fit(rows[half], informative[half], arms) for half in (first, ~first)):
-            return search
-        discovery = study.among(sample.holding(rows[first]))
-        basis = effect_basis(discovery.sample)
-        fit = fit_predictors(discovery, basis)
-        model = EffectModel.of(discovery, fit)
-        search = replace(search, model=model)
-        if not level_counts:
-            return search
-        if not settings.tested:
-            return replace(search, tree=search._r2p_tree(model, settings))
-        if study.comparisons:
-            scores = within_scores(discovery, fit.model)
-            scores = scores._replace(predicted=model.effects(rows[first])[None])
-        elif study.learner is None:
-            # These scores only propose cuts, so the terms need not be chosen again.
-            held_out = replace(fit, outcome=LeaveOneOut(fit.model))
-            scores = Scores.join(
-                [model.moment.scores(held_out, Table(b)) for b in rows[first].batches()]
-            )
-        else:
-            scores = Scorer.of(discovery, basis, CrossFit.fit(discovery, basis))(rows[first])
-        tree = search._honest_tree(sample.schema, scores.effect(), settings)
-        return replace(search, tree=tree)
+        own = study if sample.small else study.among(sample.holding(rows))
+        return Search(own, halves, rows, binning, binning(rows.splitters))
 
-    def _honest_tree(self, schema: Schema, scores: Scores, settings: Any) -> Tree:
+    def _counted(self, which: Array) -> Rows:
+        """Some rows, without covariates, and without weight if they lack a comparison."""
+        none = self.rows.numeric[:, :0]
+        rows = replace(self.rows, numeric=none, splitters=none)[which]
+        if not (self.study.comparisons and len(rows)):
+            return rows
+        comparisons = Comparisons.of(self.study.sample.of(rows), self.study.imputes)
+        return replace(rows, weight=rows.weight * comparisons(Table(rows)))
+
+    def _evidence(self, which: Array, contrast: Contrast) -> Evidence:
+        clusters, weight = self.study.sample.schema.clusters(self.rows), self.rows.weight[which]
+        own = contrast.score, contrast.mass, weight * contrast.precision, clusters[which]
+        return Evidence(self.bins[:, which], *own)
+
+    def any_difference(self, found: list[Contrast]) -> tuple[float, float]:
+        """The largest z statistic of a cut, and the p-value of no difference, on all the rows."""
+        everyone, schema = np.ones(len(self.rows), bool), self.study.sample.schema
+        rows, tests = self._counted(everyone), []
+        for each in found if len(self.bins) else ():
+            apart = each.score - each.mass * each.score.sum() / each.mass.sum()
+            spread = (
+                rows.dose.std(0).prod() / rows.outcome.std() if self.study.scale != "ratio" else 1
+            )
+            if apart.std() * spread < 1e-6:  # rounding shows nothing
+                tests.append((0.0, 1.0))
+                continue
+            scan = Scan(self._evidence(everyone, each), self.binning.labelled)
+            least = GATE_SHARE * len(rows)
+            allowed = roomy_cuts(scan.histogram, rows, schema.arms, least, schema.clustered)
+            if allowed.any():
+                tests.append((float(np.abs(scan.z[allowed]).max()), scan.any_difference(allowed)))
+        if not tests:
+            return np.nan, np.nan
+        statistics, p_values = zip(*tests)
+        return max(statistics), min(min(p_values) * len(tests), 1.0)
+
+    @property
+    def can_halve(self) -> bool:
+        first, arms = self.halves.discovery(self.rows), self.study.sample.schema.arms
+        return all(_can_fit(self._counted(half), arms) for half in (first, ~first))
+
+    @cached_property
+    def discovery(self) -> tuple[Study, Predictors] | None:
+        """The discovery half and its models, unless the rows are too few to halve."""
+        if not self.can_halve:
+            return None
         first = self.halves.discovery(self.rows)
+        study = self.study.among(self.study.sample.holding(self.rows[first]))
+        return study, fit_predictors(study, effect_basis(study.sample))
+
+    def honest_tree(self, discovery: Study, fit: Predictors, settings: Any) -> Tree:
+        first = self.halves.discovery(self.rows)
+        rows, basis = self.rows[first], fit.model.design.treatment
+        if discovery.comparisons:
+            found = within_contrasts(discovery, fit)
+        else:
+            # These scores only propose cuts, so the terms need not be chosen again.
+            folds = CrossFit((replace(fit, outcome=LeaveOneOut(fit.model)),), 0)
+            folds = folds if discovery.learner is None else CrossFit.fit(discovery, basis)
+            found = contrasts(Scorer.of(discovery, basis, folds)(rows), rows, discovery.scale)
+        return self.tree(first, found, settings)
+
+    def tree(self, first: Array, found: list[Contrast], settings: Any) -> Tree:
+        """From the scores of the `first` rows. Any others are to estimate its groups."""
         order = np.argsort(~first, kind="stable")
-        slim = replace(self.rows, numeric=self.rows.numeric[:, :0])[order]
-        evidence = _evidence(self.bins[:, first], slim[: first.sum()], scores, schema)
-        weight = slim.weight * self.informative[order]
-        counted = replace(slim, splitters=slim.splitters[:, :0], weight=weight)
-        choose = HonestSearch(
-            settings,
-            self.binning,
-            counted,
-            self.bins[:, order],
-            evidence,
-            scores.predicted[0],
-            schema.arms,
-        )
-        tree = grow(slim.splitters, choose, settings.max_depth)
+        counted = Rows.stack([self._counted(half) for half in (first, ~first)])
+        settings = replace(settings, alpha=settings.alpha / len(found))
+        searches = [
+            HonestSearch(
+                settings,
+                self.binning,
+                counted,
+                self.bins[:, order],
+                self._evidence(first, each),
+                each.predicted,
+                self.study.sample.schema.arms,
+            )
+            for each in found
+        ]
+
+        def choose(members: Array) -> Cut | None:
+            cuts = filter(None, (search(members) for search in searches))
+            return max(cuts, key=lambda cut: cut.strength, default=None)
+
+        tree = grow(self.rows.splitters[order], choose, settings.max_depth)
         firm = tree.tested_part()
-        trusted = firm.cut is None or choose.trusts_model(firm.assign(slim[: first.sum()]))
+        leaves = firm.assign(self.rows)[first]
+        trusted = firm.cut is None or any(search.trusts_model(leaves) for search in searches)
         return tree if trusted else firm
 
-    def _r2p_tree(self, model: EffectModel, settings: Any) -> Tree:
+    def r2p_tree(self, model: EffectModel, settings: Any) -> Tree:
         second = ~self.halves.discovery(self.rows)
         held = self.rows[second]
         arm = held.arm if model.arms > 1 else np.zeros(len(held), int)
@@ -125,32 +167,14 @@ class Search:
         return grow(held.splitters, choose, settings.max_depth)
 
 
-def _can_fit(half: Rows, informative: Array, arms: int) -> bool:
+def within_contrasts(study: Study, fit: Predictors) -> list[Contrast]:
+    """With fixed effects, for rows in memory."""
+    score, mass = within_scores(study, fit.model)
+    predicted = EffectModel.of(study, fit).effects(study.sample.gather())
+    return [Contrast(score, mass, np.ones(len(mass)), predicted)]
+
+
+def _can_fit(half: Rows, arms: int) -> bool:
     fewest = np.bincount(half.arm, minlength=arms).min() if arms else LEAST_ARM_ROWS
-    return bool(
-        informative.sum() >= LEAST_ROWS and fewest >= LEAST_ARM_ROWS and np.ptp(half.outcome) > 0
-    )
-
-
-def _evidence(bins: Array, rows: Rows, scores: Scores, schema: Schema) -> Evidence:
-    return Evidence(
-        bins, scores.score[0], scores.mass, rows.weight * scores.precision, schema.clusters(rows)
-    )
-
-
-def any_difference(search: Search, scores: Scores, sample: Sample) -> tuple[float, float]:
-    """The largest z statistic of a cut, and the p-value of no difference, on all searched rows."""
-    if not len(search.bins):
-        return np.nan, np.nan
-    schema, rows = sample.schema, search.rows
-    apart = scores.score[0] - scores.mass * scores.score.sum() / scores.mass.sum()
-    if apart.std() * rows.dose.std(0).prod() < 1e-6 * rows.outcome.std():  # rounding shows nothing
-        return 0.0, 1.0
-    scan = Scan(_evidence(search.bins, rows, scores, schema), search.binning.labelled)
-    counted = replace(rows, weight=rows.weight * search.informative)
-    allowed = roomy_cuts(
-        scan.histogram, counted, schema.arms, GATE_SHARE * len(rows), schema.clustered
-    )
-    if not allowed.any():
-        return np.nan, np.nan
-    return float(np.abs(scan.z[allowed]).max()), scan.any_difference(allowed)
+    enough = np.count_nonzero(half.weight) >= LEAST_ROWS and fewest >= LEAST_ARM_ROWS
+    return bool(enough and np.ptp(half.outcome) > 0)

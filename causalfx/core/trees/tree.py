@@ -29,7 +29,17 @@ class Cut:
     column: int
     threshold: float = np.nan
     levels: tuple[int, ...] = ()
-    tested: bool = False
+    strength: float = -np.inf  # by how much its node's squared z statistic passed its test
+    modelled: bool = False  # whether the model would have proposed it without a test
+
+    @property
+    def tested(self) -> bool:
+        return self.strength >= 0
+
+    @property
+    def margin(self) -> float:
+        """How far its squared z statistic could have fallen, and the cut still have been made."""
+        return np.inf if self.modelled else max(self.strength, 0)
 
     def goes_left(self, splitters: Array) -> Array:
         values = splitters[:, self.column]
@@ -75,12 +85,12 @@ class Binning:
             )
         return bins
 
-    def cut(self, column: int, left_bins: Array, tested: bool = False) -> Cut:
+    def cut(self, column: int, left_bins: Array) -> Cut:
         gaps, levels = self.gaps[column], self.level_bins[column]
         if gaps is None:
             chosen = np.flatnonzero(np.isin(levels, left_bins))
-            return Cut(column, levels=tuple(chosen.tolist()), tested=tested)
-        return Cut(column, short_threshold(*gaps[left_bins.max()].tolist()), tested=tested)
+            return Cut(column, levels=tuple(chosen.tolist()))
+        return Cut(column, short_threshold(*gaps[left_bins.max()].tolist()))
 
 
 class Histogram:

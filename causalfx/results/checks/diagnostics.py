@@ -120,11 +120,14 @@ class Diagnostics(Reported):
         rows = study.sample.subsample
         doses = Doses.of(about.treatments, rows, nuisances)
         grid, shift = doses.grid(9, rounded=True), np.nan
-        if study.learner is None:
+        if study.learner is None and study.scale == "difference":
             ends = doses.to_core(grid[[0, -1]])
-            slopes = np.diff(penalty_path(nuisances.model, rows, ends), axis=1) / np.ptp(ends)
-            shift = _shift(slopes, partition.overall.std_error)
-        return _of(about, study, nuisances, about.nobs, doses, grid, shift, partition.leftover)
+            slopes = np.diff(penalty_path(nuisances.model, rows, ends), axis=1)
+            slopes /= 1 if doses.first.levels else np.ptp(ends)
+            shift = _shift(slopes, partition.overall.effect.std_error[-1])
+        return _of(
+            about, study, nuisances, about.nobs, doses, grid, shift, partition.overall.leftover
+        )
 
     @property
     def _measure(self) -> str:

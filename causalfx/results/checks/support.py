@@ -16,7 +16,7 @@ from causalfx.errors import listing
 from causalfx.formula.design import Description
 from causalfx.report.numbers import label, percent
 from causalfx.results.curve.fitted import Fitted
-from causalfx.results.panel import pretrend_notes
+from causalfx.results.panel import few_units_notes, pretrend_notes
 
 POOR_SHARE = 0.25  # of the rows, for which a dose is implausible
 POOR_ARM_SHARE = 0.02
@@ -129,6 +129,8 @@ def curve_notes(about: Description, fit: Fitted) -> list[str]:
             if arms
             else _dose_notes(about, fit)
         )
+    if fit.study.comparisons:
+        notes += few_units_notes(fit.curve.noise.df)
     notes += pretrend_notes(about, fit.curve.pretrend)
     return [fit.doses.context + note for note in notes + _leftover_notes(about, fit.curve.leftover)]
 
@@ -140,8 +142,10 @@ def partition_notes(about: Description, partition: Partition) -> list[str]:
         if study.sample.schema.arms
         else []
     )
+    if study.comparisons:
+        overlap += few_units_notes(np.min(partition.overall.effect.df))
     return (
         overlap
-        + _leftover_notes(about, partition.leftover)
-        + pretrend_notes(about, partition.pretrend)
+        + _leftover_notes(about, partition.overall.leftover)
+        + pretrend_notes(about, partition.overall.pretrend)
     )

@@ -14,7 +14,7 @@ from causalfx.formula.design import Description
 from causalfx.report.summary import Summary
 from causalfx.results.checks.diagnostics import Diagnostics
 from causalfx.results.checks.sensitivity import Sensitivity, curve_sensitivity
-from causalfx.results.common import Reported, estimates_table, key_name
+from causalfx.results.common import FROM_LOGS, Reported, estimates_table, key_name
 from causalfx.results.curve import views
 from causalfx.results.curve.dose_search import optimum_rows, threshold_row
 from causalfx.results.curve.fitted import Fitted
@@ -242,17 +242,7 @@ class DoseResponse(Reported):
         >>> fit.contrast(1, versus=0)[["dose", "versus", "scale"]].values.tolist()
         [[1.0, 0.0, 'difference']]
         """
-        check_option("scale", scale, ["difference", "ratio", "odds_ratio"])
-        if scale == "odds_ratio" and self._fits[0].curve.family.bounds() != (0, 1):
-            raise CausalfxError(
-                "An odds ratio needs a 0/1 outcome. Use scale='ratio' or 'difference'."
-            )
-        if scale != "difference" and self._about.logged:
-            raise CausalfxError(
-                f"{self._about.outcome} is a logarithm, and a ratio of logarithms means nothing. "
-                "Exponentiate the difference for a ratio of geometric means, or fit the outcome "
-                "itself for a ratio of means."
-            )
+        self._check_scale(scale)
         first = self._fits[0].doses
         if levels := first.first.levels:
             versus = levels[0] if versus is None else versus
@@ -276,15 +266,20 @@ class DoseResponse(Reported):
         keys |= {
             "versus" if len(references) == 1 else f"versus_{n}": v for n, v in references.items()
         }
-        keys["scale"] = scale
-        if scale != "difference":
-            return estimates_table(keys, contrasts, level, back=(_bounded_exp, np.abs))
-        return estimates_table(keys, contrasts, level, bounds=self._fits[0].curve.family.bounds(1))
+        return self._compared(keys | {"scale": scale}, contrasts, scale, level)
 
     def differences(
-        self, *, at: Any = None, versus: Any = None, level: float = 0.95, uniform: bool = False
+        self,
+        *,
+        at: Any = None,
+        versus: Any = None,
+        scale: str = "difference",
+        level: float = 0.95,
+        uniform: bool = False,
     ) -> pd.DataFrame:
-        """With `by=`, each level's curve less that of the level `versus`, by default the first.
+        """With `by=`, each level's curve against that of the level `versus`, by default the first.
+
+        `scale` is as for `contrast`.
 
         Examples
         --------
@@ -298,6 +293,7 @@ class DoseResponse(Reported):
             raise CausalfxError(
                 "differences() compares the curves of by=. For doses use contrast()."
             )
+        self._check_scale(scale)
         levels = [fit.level for fit in self._fits]
         if versus is not None and versus not in levels:
             raise DataError(f"by= has no level {versus!r}. {suggestion(versus, levels)}")
@@ -305,13 +301,12 @@ class DoseResponse(Reported):
         doses = (
             shared_doses(self._fits, self._at(base, None)) if at is None else base.doses.read(at)
         )
+        reference = _on_scale(base.means(doses), scale)
         keys, gaps = self._across(
             lambda fit: doses[:0] if fit is base else doses if at is None else fit.doses.read(at),
-            lambda fit, own: (fit.means(doses) - base.means(doses))[: len(own)],
+            lambda fit, own: (_on_scale(fit.means(doses), scale) - reference)[: len(own)],
         )
-        return estimates_table(
-            keys | {"versus": base.level}, gaps, level, uniform, bounds=base.curve.family.bounds(1)
-        )
+        return self._compared(keys | {"versus": base.level}, gaps, scale, level, uniform)
 
     def optimum(self, *, goal: str = "max", level: float = 0.95) -> pd.DataFrame:
         """The best supported dose, and the range of doses that no other is clearly better than.
@@ -471,6 +466,27 @@ class DoseResponse(Reported):
         levels = [fit.level for fit, size in zip(self._fits, sizes) for _ in range(size)]
         return {key_name(by.column, taken): levels} if by else {}
 
+    def _check_scale(self, scale: str) -> None:
+        check_option("scale", scale, ["difference", "ratio", "odds_ratio"])
+        if scale == "odds_ratio" and self._fits[0].curve.family.bounds() != (0, 1):
+            raise CausalfxError(
+                "An odds ratio needs a 0/1 outcome. Use scale='ratio' or 'difference'."
+            )
+        if scale != "difference" and self._about.logged:
+            raise CausalfxError(
+                f"{self._about.outcome} is a logarithm, and a ratio of logarithms means nothing. "
+                "Exponentiate the difference for a ratio of geometric means, or fit the outcome "
+                "itself for a ratio of means."
+            )
+
+    def _compared(
+        self, keys: dict[str, Any], gaps: Estimates, scale: str, level: float, uniform: bool = False
+    ) -> pd.DataFrame:
+        if scale != "difference":
+            return estimates_table(keys, gaps, level, uniform, back=FROM_LOGS)
+        bounds = self._fits[0].curve.family.bounds(1)
+        return estimates_table(keys, gaps, level, uniform, bounds=bounds)
+
     def _need_our_model(self, question: str) -> None:
         if not self._method.takes_learner or self._fits[0].study.learner is not None:
             raise CausalfxError(
@@ -492,10 +508,6 @@ def _jumps_left_out(fit: Fitted) -> str:
         return ""
     where = "across a gap" if doses.atom is None else f"at {doses.first.name} = {doses.atom:g}"
     return f"leaves out any jump {where}; average_effect() includes it"
-
-
-def _bounded_exp(logs: Array) -> Array:
-    return np.exp(np.minimum(logs, 700))
 
 
 def _on_scale(means: Estimates, scale: str) -> Estimates:

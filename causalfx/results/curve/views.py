@@ -34,7 +34,7 @@ def summarise(
 ) -> Summary:
     first, by, curve = fits[0], about.encoder.by, fits[0].curve
     treatment, outcome = listing(t.name for t in about.treatments), common.outcome_words(about)
-    who = common.population_words(about, first.study.population)
+    who = common.population_words(about, first.study)
     title = f"What would the average of {outcome} be if {who} received the same {treatment}?"
     method, assumes = f"{curve.label}, {common.adjusted_words(about)}", common.assumption(about)
     if not curve.adjusted:

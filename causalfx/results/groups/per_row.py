@@ -19,6 +19,8 @@ from causalfx.formula.frames import is_dask
 from causalfx.formula.source import Source
 from causalfx.results.common import warn
 
+FLAGS = ("estimation", "borrowed", "short")  # which are false for an incomplete row
+
 type Measure = Callable[[Rows], dict[str, Array]]
 
 
@@ -65,9 +67,10 @@ def _spread(columns: dict[str, Array], kept: Array, index: pd.Index) -> pd.DataF
     table = pd.DataFrame(columns)
     if not kept.all():
         nullable = {name: "Int64" for name in table if table[name].dtype.kind == "i"}
-        flags = [name for name in table if table[name].dtype.kind == "b"]
+        nullable |= {name: "boolean" for name in table if table[name].dtype.kind == "b"}
+        flags = [name for name in table if name in FLAGS]
         table = table.astype(nullable).set_axis(np.flatnonzero(kept)).reindex(range(len(kept)))
-        table[flags] = table[flags].eq(True)
+        table[flags] = table[flags].fillna(False).astype(bool)
     return table.set_axis(index)
 
 
@@ -75,8 +78,8 @@ def groups_of(tree: Tree, rows: Rows) -> dict[str, Array]:
     return {"subgroup": tree.assign(rows) + 1}
 
 
-def effects_of(model: EffectModel, rows: Rows) -> dict[str, Array]:
-    return {"estimate": model.effects(rows)}
+def effects_of(model: EffectModel, scale: str, names: list[Any], rows: Rows) -> dict[Any, Array]:
+    return dict(zip(names, model.contrasts(rows, scale)))
 
 
 def intervals_of(conformal: Calibration, level: float, rows: Rows) -> dict[str, Array]:
@@ -91,12 +94,17 @@ def intervals_of(conformal: Calibration, level: float, rows: Rows) -> dict[str, 
     }
 
 
-def scores_of(partition: Partition, estimator: ByScores, rows: Rows) -> dict[str, Array]:
-    scores = estimator.scorer(rows).effect()
-    return groups_of(partition.tree, rows) | {
-        "estimation": ~partition.search.halves.discovery(rows) | (partition.tree.cut is None),
-        "score": scores.score[0] + estimator.correction.shift * scores.mass,
-        "mass": scores.mass,
-        "weight": rows.weight,
-        "extra_variance": scores.extra_variance[0],
-    }
+def scores_of(
+    partition: Partition, estimator: ByScores, arms: tuple[Any, ...], rows: Rows
+) -> dict[str, Array]:
+    """With `arms`, the scores of each one's mean. Otherwise those of the one effect."""
+    scores, leaf = estimator.scorer(rows), partition.tree.assign(rows)
+    columns = {"subgroup": leaf + 1, "estimation": partition.estimates(rows)}
+    if arms:
+        columns |= {f"score[{arm}]": own for arm, own in zip(arms, scores.score)}
+    else:
+        moved = partition.allowance + (estimator.correction.shift if estimator.correction else 0)
+        effect = np.diff(scores.score, axis=0) if len(scores.score) > 1 else scores.score
+        columns["score"] = effect[0] + moved[leaf] * scores.mass
+    columns |= {"mass": scores.mass, "weight": rows.weight}
+    return columns if arms else columns | {"extra_variance": scores.extra_variance.sum(0)}

@@ -50,8 +50,10 @@ class Rules:
             return f"{name} == {(bool if kind == 'flag' else int)(not cuts[0][1])}"
         lower = [cut.threshold for cut, left in cuts if not left]
         upper = [cut.threshold for cut, left in cuts if left]
-        parts = [f"{name} > {_value(max(lower), kind)}"] if lower else []
-        return " and ".join(parts + ([f"{name} <= {_value(min(upper), kind)}"] if upper else []))
+        if not upper:
+            return f"{name} > {_value(max(lower), kind)}"
+        below = f"{_value(max(lower), kind)} < " if lower else ""
+        return f"{below}{name} <= {_value(min(upper), kind)}"
 
 
 def _value(threshold: float, kind: str) -> str:

@@ -1,5 +1,6 @@
 """The result of subgroups() and partition()."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalfx.core.diagnostics.sensitivity import Estimand
-from causalfx.core.inference.estimates import Estimates, check_level
+from causalfx.core.inference.estimates import Estimates, check_level, wald_test
 from causalfx.core.trees.estimation import ByScores
 from causalfx.core.trees.partition import Partition
 from causalfx.errors import CausalfxError, DataError, check_count, check_option
@@ -19,22 +20,25 @@ from causalfx.results.checks.diagnostics import Diagnostics
 from causalfx.results.checks.sensitivity import Sensitivity
 from causalfx.results.common import (
     Reported,
-    estimates_table,
     key_name,
     outcome_words,
     tests_table,
     warn,
 )
-from causalfx.results.groups import per_row, views
+from causalfx.results.groups import along, per_row, views
+from causalfx.results.groups.named import check_not_predicted, own_leaves
+from causalfx.results.groups.policy import Policy
 from causalfx.results.groups.rules import Rules
 from causalfx.results.groups.stability import recurrences
+from causalfx.results.groups.tables import Tables
 from causalfx.results.model import terms_table
 
 
 class Subgroups(Reported):
     """Groups with different effects. Printing it prints its summary.
 
-    With a continuous treatment an effect is a slope. From `partition` it is the mean outcome.
+    With a continuous treatment an effect is a slope. From `partition` it is the mean outcome. With
+    three or more arms, tables have a row for each arm against the control.
 
     Attributes
     ----------
@@ -57,6 +61,7 @@ class Subgroups(Reported):
     ) -> None:
         self._about, self._source, self._partition = about, source, partition
         self._rules = Rules(about.encoder, partition.search.rows.splitters)
+        self._table = Tables(about, partition.study)
         self.nobs = about.nobs
         self.warnings = tuple(notes)
 
@@ -95,7 +100,7 @@ class Subgroups(Reported):
         >>> bool(tree.average_effect().p_value[0] < 0.001)
         True
         """
-        return self._table({}, self._partition.overall, level)
+        return self._table({}, self._partition.overall.effect, level)
 
     def model(self) -> pd.DataFrame:
         """What was adjusted for: the outcome model's terms, with their degrees of freedom.
@@ -113,8 +118,12 @@ class Subgroups(Reported):
             )
         return terms_table(self._partition.nuisances.model, self._about)
 
-    def differences(self, *, level: float = 0.95, uniform: bool = False) -> pd.DataFrame:
-        """The difference in effect between each pair of groups.
+    def differences(
+        self, *, scale: str | None = None, level: float = 0.95, uniform: bool = False
+    ) -> pd.DataFrame:
+        """The difference in effect between each pair of groups, or the ratio of their ratios.
+
+        `scale` defaults to that of the fit. The other one compares the same effects the other way.
 
         Examples
         --------
@@ -124,19 +133,18 @@ class Subgroups(Reported):
         >>> tree.differences()[["subgroup", "versus"]].values[0].tolist()
         [2, 1]
         """
-        groups = self._partition.groups
-        if len(groups.value) == 1:
+        groups, own = self._partition.groups, self._partition.study.scale
+        check_option("scale", scale := scale or own, ["difference", "ratio"])
+        if self._partition.tree.cut is None:
             raise CausalfxError(
                 "No subgroups were found, so there are none to compare. See effects()."
             )
-        first, second = np.triu_indices(len(groups.value), 1)
-        return estimates_table(
-            {"subgroup": second + 1, "versus": first + 1},
-            groups[second] - groups[first],
-            level,
-            uniform,
-            bounds=self._bounds(1),
-        )
+        first, second = np.triu_indices(len(self._partition.counts), 1)
+        groups = groups if scale == own else _rescaled(groups, scale)
+        table = replace(self._table, study=replace(self._partition.study, scale=scale))
+        gaps = groups[table.rows_of(second)] - groups[table.rows_of(first)]
+        keys = {"subgroup": second + 1, "versus": first + 1}
+        return table(keys, gaps, level, uniform, 1 if scale == own else None)
 
     def assign(self, data: Any = None) -> pd.Series:
         """Each row's `subgroup`, on the caller's index. It is missing for an incomplete row.
@@ -153,8 +161,10 @@ class Subgroups(Reported):
         used = [node.cut.column for _, node in tree.nodes() if node.cut]
         return self._per_row(data, partial(per_row.groups_of, tree), used)["subgroup"]
 
-    def predict(self, data: Any = None) -> pd.Series:
+    def predict(self, data: Any = None) -> pd.Series | pd.DataFrame:
         """Each row's estimated effect, which is finer than its group's.
+
+        With three or more arms it is a data frame, with a column for each against the control.
 
         Examples
         --------
@@ -164,14 +174,15 @@ class Subgroups(Reported):
         >>> len(tree.predict(trial.data.head(3)))
         3
         """
-        return self._per_row(data, partial(per_row.effects_of, self._partition.model))[
-            "estimate"
-        ].clip(*self._bounds())
+        names, partition = [*self._table.arms] or ["estimate"], self._partition
+        effects = partial(per_row.effects_of, partition.model, partition.study.scale, names)
+        table = self._per_row(data, effects).clip(*self._table.bounds())
+        return table if self._table.arms else table["estimate"]
 
     def predict_interval(self, data: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """Conformal intervals for individual effects: `estimate`, `low` and `high`.
 
-        They come from the model of the discovery rows, so `estimate` differs a little from
+        They come from a model of half of the rows, so `estimate` differs a little from
         `predict`. They cover each row's own effect, noise and all, so they are wide.
 
         Examples
@@ -211,6 +222,7 @@ class Subgroups(Reported):
         ----------
         by : str or Series
             A column, or a label for each row of the data, such as ``pd.qcut(df.income, 4)``.
+            Ranges of `predict` are refused, since they were not named in advance.
 
         Examples
         --------
@@ -221,13 +233,78 @@ class Subgroups(Reported):
         ['a', 'b', 'c', 'd']
         """
         name, labels, label = self._source.grouping(by)
-        estimates, counts = self._partition.means_by(label, labels)
+        partition, in_advance = self._partition, self._source.is_column(by)
+        if not in_advance and (leaves := own_leaves(partition, label)) is not None:
+            estimates = partition.groups[self._table.rows_of(leaves)]
+            counts = partition.counts.sum(1)[leaves]
+        else:
+            if not in_advance:
+                check_not_predicted(partition, label)
+            estimates, counts = partition.means_by(label, labels)
         return self._table({key_name(name): labels, "n": counts}, estimates, level, uniform)
+
+    def effect_curve(
+        self, column: str, *, at: Any = None, level: float = 0.95, uniform: bool = False
+    ) -> pd.DataFrame:
+        """The average effect among the rows at each value of one covariate.
+
+        Parameters
+        ----------
+        column : str
+            If it holds labels or at most five values, this is `effects`.
+        at : number or sequence, optional
+            By default, values across the middle 95% of the column.
+        uniform : bool
+            Give a band that covers at all of them at once.
+
+        Examples
+        --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> curve = subgroups(trial.formula, trial.data).effect_curve("x4", at=[-1, 1.5])
+        >>> bool(curve.conf_high[0] < curve.conf_low[1])
+        True
+        """
+        if (found := along.curve(self._source, self._partition, column, at)) is None:
+            return self.effects(column, level=level, uniform=uniform).drop(columns="n")
+        return self._table({key_name(column): found[0]}, found[1], level, uniform)
+
+    def policy(
+        self, cost: float = 0, budget: float | None = None, goal: str = "max", *, max_depth: int = 2
+    ) -> Policy:
+        """A short rule for whom to treat, or with which arm, and an interval for what it gains.
+
+        Parameters
+        ----------
+        cost : float
+            Of treating one row, in the outcome's units.
+        budget : float, optional
+            The largest share of the rows that can be treated.
+        goal : {"max", "min"}
+            Whether the outcome is one to raise, or one to avoid.
+        max_depth : {1, 2}
+            The most covariates that decide one row's treatment.
+
+        Examples
+        --------
+        >>> from causalfx import datasets, subgroups
+        >>> trial = datasets.simulate("step", 2000)
+        >>> gains = subgroups(trial.formula, trial.data).policy(budget=0.3).conf_int()
+        >>> bool(gains.set_index("versus").conf_low["random"] > 0)
+        True
+        """
+        if not self._partition.study.sample.schema.arms or self._about.encoder.absorbed:
+            raise CausalfxError(
+                "policy() needs a treatment with arms, and no fixed effects. Cut a dose into "
+                "levels, or decide from the groups of conf_int()."
+            )
+        fit = self._about, self._source, self._partition, self.warnings
+        return Policy(*fit, cost, budget, goal, max_depth)
 
     def sorted_groups(self, k: int = 4, *, level: float = 0.95) -> pd.DataFrame:
         """Effects in `k` groups, from the least predicted benefit to the most, and top less bottom.
 
-        The discovery rows' model ranks the estimation rows, so no row is ranked by its own outcome.
+        A model of half of the rows ranks the others, so no row is ranked by its own outcome.
 
         Examples
         --------
@@ -238,20 +315,22 @@ class Subgroups(Reported):
         ['1', '2', '3', '3 - 1']
         """
         check_count("k", k, 2)
+        self._need_one_contrast("sorted_groups()")
         names = [str(rank) for rank in range(1, min(k, self.nobs) + 1)]
         groups, counts = self._partition.means_by(self._partition.benefit_label(len(names)), names)
         keys = {"subgroup": [*names, f"{k} - 1"], "n": [*counts, counts[0] + counts[-1]]}
-        bounds = np.transpose([self._bounds()] * len(names) + [self._bounds(1)])
         estimates = Estimates.stack([groups, groups[-1:] - groups[:1]])
-        return estimates_table(keys, estimates, level, bounds=tuple(bounds))
+        return self._table(keys, estimates, level, differences=[0] * len(names) + [1])
 
     def scores(self) -> pd.DataFrame:
-        """Each row's score, from which every group's interval can be recomputed.
+        """Each row's score, from which every group's estimate can be recomputed.
 
         A group's effect is ``sum(weight * score) / sum(weight * mass)`` over its rows with
-        `estimation` true. Without weights, that is the mean of `score`. In the plainest case
-        its interval is the ordinary t interval. See the methods page for the general one.
-        A tree with no split reports `average_effect()`, which by default is a regression's.
+        `estimation` true, which by default are all of them. Without weights, that is the mean of
+        `score`. Under "honest", in the plainest case, its interval is the ordinary t interval.
+        The default's is wider where a cut was narrowly made. A tree with no split reports
+        `average_effect()`, which by default is a regression's. For a ratio or three arms, each
+        arm has a column of the scores of its mean, before any allowance.
 
         Examples
         --------
@@ -267,7 +346,9 @@ class Subgroups(Reported):
                 "With fixed effects one regression estimates all the groups, so no row has a "
                 "score of its own. Use effects() for groups that you name."
             )
-        return self._per_row(None, partial(per_row.scores_of, self._partition, estimator))
+        by_arm = self._table.arms or self._partition.study.scale == "ratio"
+        arms = self._about.treatments[0].levels if by_arm else ()
+        return self._per_row(None, partial(per_row.scores_of, self._partition, estimator, arms))
 
     def quality(self, data: Any = None, truth: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """The variance of effects across groups and within them, and the mean interval width.
@@ -288,6 +369,7 @@ class Subgroups(Reported):
         >>> bool(row.v_across > row.v_in)
         True
         """
+        self._need_one_contrast("quality()")
         groups = self.assign(data)
         if not isinstance(groups, pd.Series):
             raise CausalfxError("quality() takes rows in memory. Pass a sample of the Dask frame.")
@@ -302,8 +384,9 @@ class Subgroups(Reported):
         return pd.DataFrame([row])
 
     def stability(self, repeats: int = 20) -> pd.DataFrame:
-        """How often each covariate and each rule recurs when the rows are split afresh.
+        """How often each covariate and each rule recurs when the tree is grown again.
 
+        Each time it sees a random four fifths of the rows, or under "honest" a fresh half.
         A rule recurs if a new group shares 80% of the rows that are in either.
 
         Examples
@@ -328,21 +411,21 @@ class Subgroups(Reported):
         >>> tree.tests().index.tolist()
         ['no_effect', 'constant_effect']
         """
-        overall, about = self._partition.overall, self._about
+        overall, about = self._partition.overall.effect, self._about
         if not about.treatments:
             null = f"the average of {outcome_words(about)} is the same for every kind of row"
             return tests_table({"constant_mean": (null, *self._partition.test)})
-        statistic = overall.value[0] / max(overall.std_error[0], 1e-300)
+        test = overall.value[0] / max(overall.std_error[0], 1e-300), overall.p_values()[0]
         null = f"{about.treatments[0].name} has no effect on {outcome_words(about)} on average"
         return tests_table(
             {
-                "no_effect": (null, statistic, overall.p_values()[0]),
+                "no_effect": (null, *(wald_test(overall) if self._table.arms else test)),
                 "constant_effect": (
                     "the effect is the same for every kind of row",
                     *self._partition.test,
                 ),
             }
-            | panel.pretrend_test(about, self._partition.pretrend)
+            | panel.pretrend_test(about, self._partition.overall.pretrend)
         )
 
     def diagnostics(self) -> Diagnostics:
@@ -374,6 +457,9 @@ class Subgroups(Reported):
         ['the effect in group 2']
         """
         self._need_treatment("sensitivity()")
+        self._need_one_contrast("sensitivity()")
+        if self._partition.study.scale == "ratio":
+            raise CausalfxError("sensitivity() is for differences. Fit again without scale=.")
         partition, study = self._partition, self._partition.study.on_subsample()
         panel.need_both_arms(study, "sensitivity()")
         group, count = partition.tree.assign(study.sample.subsample), len(partition.groups.value)
@@ -386,7 +472,7 @@ class Subgroups(Reported):
             for g in chosen
         ]
         scales = np.array([estimand.scale() for estimand in estimands])
-        estimates = Estimates.side_by_side([partition.overall, partition.groups])[chosen]
+        estimates = Estimates.side_by_side([partition.overall.effect, partition.groups])[chosen]
         return Sensitivity.of(self._about, names, estimates, scales, level, estimands[0])
 
     def summary(self, *, level: float = 0.95) -> Summary:
@@ -402,13 +488,15 @@ class Subgroups(Reported):
         """
         tables = self.conf_int(level=level), self.average_effect(level=level), self.tests()
         return views.summarise(
-            self._about, self._partition, self._rules, *tables, self.warnings, level
+            self._table, self._partition, self._rules, *tables, self.warnings, level
         )
 
-    def plot(self, ax: Any = None, *, kind: str = "forest", level: float = 0.95) -> Any:
+    def plot(
+        self, ax: Any = None, *, kind: str = "forest", along: str | None = None, level: float = 0.95
+    ) -> Any:
         """Draw the groups' effects ("forest"), the "tree", or the "spread" within each group.
 
-        Returns the Axes.
+        A "curve" draws `effect_curve` of the column `along`. Returns the Axes.
 
         Examples
         --------
@@ -418,35 +506,20 @@ class Subgroups(Reported):
         >>> tree.plot().get_xlabel()
         'Effect of w (1 against 0) on y, with 95% interval'
         """
-        check_option("kind", kind, ["forest", "tree", "spread"])
-        return views.plot(
-            ax, kind, self._about, self._partition, self._rules, self.conf_int(level=level), level
-        )
-
-    def _table(
-        self, keys: dict[str, Any], estimates: Estimates, level: float, uniform: bool = False
-    ) -> pd.DataFrame:
-        return estimates_table(
-            keys,
-            estimates,
-            level,
-            uniform,
-            p_values=bool(self._about.treatments),
-            bounds=self._bounds(),
-        )
-
-    def _bounds(self, differences: int = 0) -> tuple[float, float]:
-        """Of a group's estimate, or of a difference between two. A slope has none."""
-        treatments = self._about.treatments
-        if treatments and not treatments[0].levels:
-            return -np.inf, np.inf
-        return self._partition.study.family.bounds(differences + len(treatments))
+        check_option("kind", kind, ["forest", "tree", "spread", "curve"])
+        if (kind == "curve") != (along is not None):
+            raise CausalfxError("Pass kind='curve' and along= together, as in along='age'.")
+        if along is not None:
+            table, band = (self.effect_curve(along, level=level, uniform=u) for u in (False, True))
+            return views.plot_curve(ax, self._table, along, table, band, level)
+        table = self.conf_int(level=level)
+        return views.plot(ax, kind, self._table, self._partition, self._rules, table, level)
 
     def _outcome_bounds(self) -> tuple[float, float]:
         """Of one row's effect or outcome. A new count may well be the largest yet."""
         family = self._partition.study.family
         if family.bounds() == (0, 1):
-            return self._bounds()
+            return self._table.bounds()
         return (-np.inf if self._about.treatments else family.low), np.inf
 
     def _per_row(
@@ -462,9 +535,27 @@ class Subgroups(Reported):
     def _no_intervals(self) -> str:
         if self._about.clusters or self._about.encoder.absorbed:
             return "needs independent rows, so it is not offered with cluster= or fixed effects"
+        if self._table.arms or self._partition.study.scale == "ratio":
+            return "is for a difference between two arms"
         continuous = self._about.treatments and not self._about.treatments[0].levels
         return "needs two arms, since no row shows its own slope" if continuous else ""
+
+    def _need_one_contrast(self, question: str) -> None:
+        if self._table.arms:
+            raise CausalfxError(f"{question} takes two arms. Fit the control and one other arm.")
 
     def _need_treatment(self, question: str) -> None:
         if not self._about.treatments:
             raise CausalfxError(f"{question} checks a causal claim, and partition() makes none.")
+
+
+def _rescaled(groups: Estimates, scale: str) -> Estimates:
+    """Effects on the scale on which subtracting them gives their difference, or their ratio."""
+    if scale == "difference":
+        return groups.mapped(np.exp(groups.value), np.exp(groups.value))
+    if np.ptp(np.sign(groups.value)) or np.any(groups.p_values() > 0.05):
+        raise DataError(
+            "A ratio of effects needs them all to be clearly on one side of zero. For groups by "
+            "risk ratio, fit with subgroups(..., scale='ratio')."
+        )
+    return groups.mapped(np.log(np.abs(groups.value)), 1 / groups.value)

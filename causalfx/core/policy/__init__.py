@@ -1,0 +1,1 @@
+"""Rules for whom to treat, and what they gain."""
