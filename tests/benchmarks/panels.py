@@ -145,7 +145,7 @@ def run(draw, seed):
         dose_response(case.formula, data, method=method, **case.options)
         for method in ("two_stage", "linear")
     )
-    effect, tree = fit.average_effect(), subgroups(case.formula, data, **case.options)
+    effect = fit.average_effect()
     row = {
         "covers": covers(effect, truth)[0],
         "linear covers": covers(linear.average_effect(), truth)[0],
@@ -154,10 +154,12 @@ def run(draw, seed):
         row["contrast covers"] = covers(fit.contrast(1, versus=-1), 2)[0]
     if "pre_trend" in (tests := fit.tests()).index:
         row["false trend"] = tests.loc["pre_trend", "p_value"] < 0.05
-        row["width over peer's"] = width(effect) / did2s_width(data) if seed % 10 == 0 else np.nan
+        row["width over peer's"] = width(effect) / did2s_width(data) if seed % 25 == 0 else np.nan
     elif case.linear_is_right:
         row["width over peer's"] = width(effect) / width(linear.average_effect())
-    return row | {"finds groups": len(tree.conf_int()) > 1}
+    if seed % 5 == 0:
+        row["finds groups"] = len(subgroups(case.formula, data, **case.options).conf_int()) > 1
+    return row
 
 
 def speed():

@@ -3,7 +3,7 @@
 Each gives rows a score and a mass. A group's estimate is its sum of scores over its sum of masses.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -135,12 +135,20 @@ class Scorer:
     moment: Moment
     cross_fit: CrossFit
     event_size: float  # 0 unless the outcome is made of events
+    known: tuple[Array, Scores] | None = None  # every row's position and scores, if they are few
 
     @staticmethod
     def of(study: Study, basis: TreatmentBasis, cross_fit: CrossFit) -> Scorer:
         return Scorer(moment_for(study, basis), cross_fit, study.event_size)
 
+    def remembering(self, rows: Rows) -> Scorer:
+        """For when these are all the rows, and will be asked about again."""
+        return replace(self, known=(rows.position, self(rows)))
+
     def __call__(self, rows: Rows) -> Scores:
+        if self.known is not None:
+            places = np.searchsorted(self.known[0], rows.position)
+            return Scores(*(each[..., places] for each in self.known[1]))
         batches = rows.batches(len(self.cross_fit.folds) * BATCH_ROWS)
         return Scores.join(
             [Scores(*self.cross_fit.apply(batch, self.moment.scores)) for batch in batches]

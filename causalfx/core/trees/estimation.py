@@ -101,8 +101,11 @@ class ByScores:
     correction: Correction | None = None
 
     @staticmethod
-    def fit(study: Study, nuisances: Nuisances, folds: CrossFit) -> tuple[ByScores, Overall]:
-        plain = ByScores(study, Scorer.of(study, nuisances.basis, folds))
+    def fit(
+        study: Study, nuisances: Nuisances, folds: CrossFit, search: Search
+    ) -> tuple[ByScores, Overall]:
+        scorer = Scorer.of(study, nuisances.basis, folds)
+        plain = ByScores(study, scorer.remembering(search.rows) if search.whole else scorer)
         if not (study.built_in and study.sample.subsample.dose.size):
             return plain, Overall(plain.groups(one_label, 1))
         overall = _by_regression(study, nuisances)

@@ -53,7 +53,7 @@ class Partition:
             estimator, overall = WithinLevels.fit(study, nuisances)
         else:
             folds = (nuisances.cross_fitted if settings.halves else nuisances.held_out)(study)
-            estimator, overall = ByScores.fit(study, nuisances, folds)
+            estimator, overall = ByScores.fit(study, nuisances, folds, search)
         scores = estimator.contrasts(search)
         test, tree = search.any_difference(scores), Tree()
         if not settings.tested or test[1] <= settings.alpha:

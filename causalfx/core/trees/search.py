@@ -68,6 +68,11 @@ class Search:
         own = study if sample.small else study.among(sample.holding(rows))
         return Search(own, halves, rows, binning, binning(rows.splitters))
 
+    @property
+    def whole(self) -> bool:
+        """Whether every row is here."""
+        return self.halves.share == 1
+
     def _counted(self, which: Array) -> Rows:
         """Some rows, without covariates, and without weight if they lack a comparison."""
         none = self.rows.numeric[:, :0]
