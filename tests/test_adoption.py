@@ -118,3 +118,41 @@ def test_what_imputation_cannot_answer_is_refused():
         dose_response(FORMULA, adopters(), target="overlap")
     with pytest.raises(CausalfxError, match="HonestDiD"):
         dose_response(FORMULA, adopters()).sensitivity()
+
+
+@pytest.mark.parametrize("labels", [("pre", "post"), (1, 0)])
+def test_the_arm_that_units_adopt_may_be_the_reference(labels):
+    df = adopters()
+    plain, flipped = (
+        dose_response(FORMULA, each) for each in (df, df.assign(w=np.array(labels)[df.w]))
+    )
+    table = flipped.average_effect()
+    assert table.estimate[0] == pytest.approx(-plain.average_effect().estimate[0])
+    assert f"those with w = {labels[1]}" in str(flipped)
+
+
+def test_a_few_units_that_switch_back_do_not_bring_back_the_bias():
+    df = adopters()
+    df.loc[7, ["w", "y", "gain"]] = 0, df.y[7] - df.gain[7], 0
+    fit = dose_response(FORMULA, df)
+    assert_near(fit.average_effect(), df.gain[df.w == 1].mean(), 0.15)
+    assert "except in 1." in " ".join(str(fit).split())
+
+
+@pytest.mark.parametrize("treatment", ["w", "d"])
+@pytest.mark.parametrize("sets", ["unit + time", "time + unit"])
+def test_a_long_panel_is_clustered_by_its_units(treatment, sets):
+    df = sample(rows=800)
+    df["unit"], df["time"] = np.divmod(df.index, 40)
+    df = df.assign(w=(df.unit >= 10) & (df.time >= 20), y=df.groupby("unit").e.cumsum())
+    assert "20 clusters of unit" in str(dose_response(f"y ~ treat({treatment}) | {sets}", df))
+    with pytest.warns(CausalfxWarning, match="too few to cluster by"):
+        dose_response(f"y ~ treat({treatment}) | {sets}", df[df.unit.between(6, 13)])
+
+
+def test_by_may_not_part_treated_rows_from_their_past():
+    df = adopters().eval("late = time > 4")
+    with pytest.raises(CausalfxError, match=r"effects\('late'\)"):
+        dose_response(FORMULA, df, by="late")
+    truth = df[df.w == 1].groupby("late").gain.mean()
+    assert_near(subgroups(FORMULA, df).effects("late"), truth, 0.2)

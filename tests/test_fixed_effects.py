@@ -219,3 +219,13 @@ def test_a_group_that_is_one_cluster_is_refused():
     df = panel(firms=20, years=40).assign(w=lambda df: df.index % 2)
     with pytest.raises(CausalfxError, match="rests on 1 independent units"):
         subgroups("rest ~ treat(w) + x", df, cluster="firm").effects(pd.Series(df.firm))
+
+
+def test_errors_are_right_when_pairs_straddle_clusters_that_share_dose_and_noise():
+    rows = []
+    for seed in range(100):
+        df = panel(firms=300, years=2, seed=seed).assign(k=lambda df: (40 * df.u).astype(int))
+        df = df.assign(d=df.x[df.k].to_numpy(), y=df.e + 2 * df.e[::-1].to_numpy()[df.k])
+        rows.append(effect("y ~ treat(d) | firm", df, cluster="k", method="linear"))
+    table = pd.concat(rows)
+    assert table.std_error.mean() / table.estimate.std() == pytest.approx(1, abs=0.2)

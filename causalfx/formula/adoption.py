@@ -107,7 +107,7 @@ class Factors:
         """Those that fit the subsample."""
         roles, values = self.roles, self.values
         treatment = roles.parsed.treatments[0].variables[0]
-        if len(self.levels.labels.get(treatment, ())) != 2:
+        if len(roles.parsed.treatments) > 1 or len(self.levels.labels.get(treatment, ())) != 2:
             return
         factors = {
             v.column: v for v in [*roles.factors(self.summary.complete), *roles.parsed.absorbed]

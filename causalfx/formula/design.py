@@ -102,6 +102,8 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
 
     names, terms = _covariate_names(encoder)
     treatments = tuple(_treatment(part, levels, summary, values) for part in encoder.doses)
+    if len(treatments) > 1 and treatments[0].levels:
+        treatments = (Treatment.of_cells(treatments),)
     schema, notes = describe_schema(
         roles, encoder, summary, chunks, subsample, treatments, terms, adoption
     )
@@ -154,23 +156,24 @@ def _levels(
         for factor in treatments
         if reader.labelled(factor.variables[0]) or len(counts[factor.variables[0]]) <= FEW_VALUES
     ]
-    if few and len(treatments) > 1:
+    if 0 < len(few) < len(treatments):
         raise DataError(
             f"A joint surface needs doses with more than {FEW_VALUES} numeric values each, which "
-            f"{listing(f.columns[0] for f in few)} lacks. Pass it as by=, or combine the "
-            "treatments into one column of labels."
+            f"{listing(f.columns[0] for f in few)} lacks. Pass it as by=, or cut the doses into "
+            "levels too."
         )
     if not few and any(factor.control is not None for factor in treatments):
         raise FormulaError(
             "control= is for a treatment with levels. For a dose, name the reference when you "
             "ask: fit.contrast(10, versus=0)."
         )
+    for factor in few:
+        if not factor.bare and reader.labelled(factor.variables[0]):
+            raise FormulaError(f"Add {factor.label[6:-1]} to the data as a column, and treat that.")
+        counts[Variable(factor.columns[0], True)] = counts[factor.variables[0]]
+    arms = {Variable(factor.columns[0], True): factor for factor in few}
     if few:
-        variable = few[0].variables[0]
-        if not few[0].bare and reader.labelled(variable):
-            raise FormulaError(f"Add {few[0].label[6:-1]} to the data as a column, and treat that.")
         roles = roles.with_arms()
-        counts[Variable(variable.column, True)] = counts[variable]
         reader = Reader(tuple(roles.variables), reader.kinds, reader.weights)
     labels = {}
     for variable in filter(reader.labelled, reader.variables):
@@ -181,10 +184,10 @@ def _levels(
         order = summary.declared_order(variable) if declared else None
         # Clusters are numbered as they appear, so that their labels decide nothing.
         found = list(own) if variable in roles.clusters else ordered_levels(own, order)
-        if few and variable == roles.parsed.treatments[0].variables[0]:
+        if variable in arms:
             found = [bool(label) for label in found] if kind == "flag" else found
-            check_arms(few[0].columns[0], own, least_arm_rows)
-            found = control_first(few[0], found)
+            check_arms(variable.column, own, least_arm_rows)
+            found = control_first(arms[variable], found)
         if dtype == np.float32 and not isinstance(found[0], int):
             found = [float(str(np.float32(label))) for label in found]
         labels[variable] = pd.Index(found, dtype=object, tupleize_cols=False)

@@ -193,14 +193,15 @@ def check_subsample(
     rows = subsample[:: max(len(subsample) // max(CHECKED_ROWS, 2 * len(terms)), 1)]
     dummies = [codes[:, None] == np.arange(size) for codes, size in zip(rows.codes.T, sizes)]
     matrix = np.hstack([rows.numeric, *dummies])
-    names = [treatment.name for treatment in treatments]
+    named = [pair for each, values in zip(treatments, rows.dose.T) for pair in each.apart(values)]
+    names, doses = [each.name for each, _ in named], np.array([own for _, own in named], float).T
     suspects = []
     if np.ptp(rows.outcome) > 0:
         suspects = check_outcome_distinct(outcome, rows.outcome, matrix, terms)
-    for i, (name, values) in enumerate(zip(names, rows.dose.T)):
+    for i, (name, values) in enumerate(zip(names, doses.T)):
         if np.ptp(values) > 0:
             check_treatment_distinct(name, values, matrix, terms)
-            check_treatment_distinct(name, values, rows.dose[:, :i], names)
+            check_treatment_distinct(name, values, doses[:, :i], names)
     return suspects
 
 

@@ -87,10 +87,13 @@ class Encoder:
         unit = evaluate(self.clusters[0]).astype(np.int64) if self.clusters else position
         if self.strata is not None:  # surveys number their clusters afresh in each stratum
             unit = unit * len(self.levels.labels[self.strata]) + evaluate(self.strata)
+        dose, arms = matrix(self.doses), tuple(d for d in self.doses if isinstance(d, Variable))
+        if len(arms) > 1:  # the core sees each cell as one arm
+            dose = 1.0 * np.ravel_multi_index(tuple(dose.T.astype(int)), self.sizes(arms))[:, None]
         starts = np.cumsum([0, *self.sizes(self.absorbed)], dtype=np.int32)[:-1]
         return Rows(
             outcome=matrix([self.outcome])[:, 0],
-            dose=matrix(self.doses),
+            dose=dose,
             numeric=matrix(self.numeric),
             codes=matrix(self.factors, np.int32),
             weight=evaluate(self.weights, 1.0) / self.weight_scale,

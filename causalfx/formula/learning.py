@@ -26,7 +26,9 @@ def _chances(roles: Roles, levels: Levels) -> tuple[Variable | float, ...]:
     given = roles.propensity
     if not given or None in given:
         return tuple(given.values())
-    treatment = roles.parsed.treatments[0]
+    treatment, *others = roles.parsed.treatments
+    if others:
+        raise DataError("propensity= takes one treatment. Combine them into one column of labels.")
     arms = list(levels.labels.get(treatment.variables[0], ()))
     if set(given) != set(arms):
         raise DataError(

@@ -116,15 +116,20 @@ class Roles:
         return list(dict.fromkeys(_columns(terms) + [v for v in others if isinstance(v, Variable)]))
 
     def with_arms(self) -> Roles:
-        """Read the one treatment as levels. Its expressions, such as I(dose**2), stay numeric."""
-        (old,) = self.parsed.treatments
-        new = replace(column_factor(old.columns[0], True), treated=True, control=old.control)
+        """Read the treatments as levels. Their expressions, such as I(dose**2), stay numeric."""
+        new = {
+            old.code: replace(
+                column_factor(old.columns[0], True), treated=True, control=old.control
+            )
+            for old in self.parsed.treatments
+        }
 
         def swap(factor: Factor) -> Factor:
-            return new if factor.treated else factor
+            return new[factor.code] if factor.treated else factor
 
         terms = tuple(tuple(map(swap, term)) for term in self.parsed.dose_terms)
-        return replace(self, parsed=replace(self.parsed, treatments=(new,), dose_terms=terms))
+        parsed = replace(self.parsed, treatments=tuple(new.values()), dose_terms=terms)
+        return replace(self, parsed=parsed)
 
 
 def _columns(terms: Any) -> list[Variable]:

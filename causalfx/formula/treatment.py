@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,13 @@ def control_first(factor: Factor, levels: list[Any]) -> list[Any]:
     return [control, *(level for level in levels if level != control)]
 
 
+class Cell(tuple):
+    """A level of each of several treatments."""
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self))})"
+
+
 @dataclass(frozen=True)
 class Treatment:
     """`observed` holds the subsample's values in the user's units, or its arms' numbers."""
@@ -74,6 +82,25 @@ class Treatment:
     low: float = np.nan
     high: float = np.nan
     transform: Columns | None = None
+    crossed: tuple[Treatment, ...] = ()  # the treatments whose cells are its levels, if any
+
+    @staticmethod
+    def of_cells(parts: tuple[Treatment, ...]) -> Treatment:
+        name, sizes = listing(part.name for part in parts), [len(part.levels) for part in parts]
+        if (count := np.prod(sizes)) > MOST_ARMS:
+            raise DataError(
+                f"{name} make {count} cells, and the limit is {MOST_ARMS}. Merge levels."
+            )
+        cells = tuple(map(Cell, product(*(part.levels for part in parts))))
+        observed = np.ravel_multi_index([part.observed for part in parts], sizes)
+        return Treatment(name, observed, cells, crossed=parts)
+
+    def apart(self, values: Array) -> list[tuple[Treatment, Array]]:
+        """Each treatment that the user named, and its values."""
+        if not self.crossed:
+            return [(self, values)]
+        sizes = [len(part.levels) for part in self.crossed]
+        return list(zip(self.crossed, np.unravel_index(values.astype(int), sizes)))
 
     @property
     def fences(self) -> tuple[float, float]:
@@ -92,6 +119,8 @@ class Treatment:
 
     def read(self, at: Any) -> Array:
         """The user's doses as floats, or levels as their numbers, checked against the data."""
+        if self.crossed and isinstance(at, tuple) and not isinstance(at[0], tuple):
+            at = [at]
         asked = list(at) if pd.api.types.is_list_like(at) else [at]
         if not asked:
             raise DataError(f"No value of {self.name} was given. Pass at least one.")

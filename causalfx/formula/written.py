@@ -26,7 +26,7 @@ class WrittenTerms:
     @staticmethod
     def of(design: Design) -> WrittenTerms:
         treatments = design.description.treatments
-        names = {treatment.name for treatment in treatments}
+        names = {part.name for each in treatments for part in each.crossed or [each]}
         values = design.description.encoder.levels.read(design.frame.table)[0]
         terms = tuple(Columns.learn(term, values) for term in design.dose_terms)
         check_width(sum(term.width for term in terms), "The terms in the treatment")
@@ -69,14 +69,15 @@ class WrittenTerms:
 
     def at(self, doses: Array) -> Array:
         """The terms for each dose, row and column. Without covariates one row stands for all."""
-        names = [treatment.name for treatment in self.treatments]
-        count = 1 if all(variable.column in names for variable in self.values) else len(self)
+        pairs = (pair for each, own in zip(self.treatments, doses.T) for pair in each.apart(own))
+        named = {treatment.name: (treatment, own) for treatment, own in pairs}
+        count = 1 if all(variable.column in named for variable in self.values) else len(self)
 
         def column(variable: Variable) -> Any:
-            if variable.column not in names:
+            if variable.column not in named:
                 return self.values[variable][np.tile(np.arange(count), len(doses))]
-            treatment = self.treatments[names.index(variable.column)]
-            asked = np.repeat(doses[:, names.index(variable.column)], count)
+            treatment, own = named[variable.column]
+            asked = np.repeat(own, count)
             if isinstance(self.values[variable], pd.Categorical):
                 return pd.Categorical(treatment.show(asked), dtype=self.values[variable].dtype)
             return np.asarray(treatment.show(asked), dtype=float)

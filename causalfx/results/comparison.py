@@ -167,9 +167,8 @@ def _quantities(fit: Any, at: Any, level: float) -> pd.DataFrame:
         )
 
     def labelled(table: pd.DataFrame, start: str, end: str = "") -> pd.DataFrame:
-        keys = table.iloc[:, : table.columns.get_loc("estimate")].drop(
-            columns=["versus", "scale"], errors="ignore"
-        )
+        keys = table.iloc[:, : table.columns.get_loc("estimate")]
+        keys = keys.loc[:, ~keys.columns.str.fullmatch("scale|versus(?!_value)(_.*)?")]
         words = [
             ", ".join(
                 f"in {v}" if k == "slope_in" else f"{k} = {numbers.label(v)}"

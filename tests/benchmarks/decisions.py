@@ -1,6 +1,7 @@
 """Groups from all the rows, and policies. The `policy` table needs EconML."""
 
 import time
+import warnings
 from functools import partial
 from itertools import combinations
 
@@ -82,6 +83,7 @@ def policy(effect, seed):
     start = time.process_time()
     tree = subgroups(FORMULA, data)
     rule, middle = tree.policy(), time.process_time()
+    warnings.simplefilter("ignore", FutureWarning)
     peer = DRPolicyTree(max_depth=2, random_state=seed).fit(
         data["y"], data["w"], X=data[COVARIATES]
     )

@@ -30,9 +30,9 @@ class Coefficients:
 
 
 def _references_last(widths: list[int]) -> Array:
-    """An order of the columns in which each term's first is the one to be found redundant."""
+    """An order of the columns in which those of reference levels are the ones found redundant."""
     groups = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
-    return np.concatenate([np.roll(group, -1) for group in sorted(groups, key=len)])
+    return np.concatenate([group[::-1] for group in sorted(groups, key=len)])
 
 
 def _independent(columns: Array, order: Array) -> list[int]:

@@ -246,7 +246,9 @@ class DoseResponse(Reported):
         first = self._fits[0].doses
         if levels := first.first.levels:
             versus = levels[0] if versus is None else versus
-            at = [each for each in levels if each != versus] if at is None else at
+            if at is None:
+                given = first.first.show(first.read(versus)[:, 0])
+                at = [each for each in levels if each not in given]
         if at is None or versus is None:
             raise CausalfxError(
                 "Name both doses, as in contrast(10, versus=0), or use average_effect()."
@@ -354,6 +356,8 @@ class DoseResponse(Reported):
 
     def tests(self) -> pd.DataFrame:
         """Tests that the curve is flat, that it is straight, and that by='s curves are parallel.
+
+        For two treatments with levels, `no_interaction` tests that their effects add up.
 
         Examples
         --------

@@ -1,7 +1,7 @@
 """The doses at which one curve is reported: those the user asks for, or well-supported ones."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -68,13 +68,18 @@ class Doses:
         return self.treatments[0]
 
     def read(self, at: Any) -> Array:
+        by_name = isinstance(at, Mapping) or hasattr(at, "columns")
+        if self.first.crossed and by_name:
+            each = replace(self, treatments=self.first.crossed).read(at).astype(int)
+            sizes = [len(part.levels) for part in self.first.crossed]
+            return 1.0 * np.ravel_multi_index(tuple(each.T), sizes)[:, None]
         names = [treatment.name for treatment in self.treatments]
         if isinstance(at, Mapping) and (others := [key for key in at if key not in names]):
             raise DataError(
                 f"Give values for {listing(names)} only. The curve averages over "
                 f"{listing(others)}, and by= gives one for each level of a column."
             )
-        if isinstance(at, Mapping) or hasattr(at, "columns"):
+        if by_name:
             if absent := [name for name in names if name not in at]:
                 raise DataError(
                     f"The doses lack {listing(absent)}. Give a value for each treatment."
@@ -129,7 +134,8 @@ class Doses:
         return np.column_stack([t.to_core(column) for t, column in zip(self.treatments, doses.T)])
 
     def keys(self, doses: Array) -> dict[str, Any]:
-        return {t.name: t.show(column) for t, column in zip(self.treatments, doses.T)}
+        pairs = (pair for each, own in zip(self.treatments, doses.T) for pair in each.apart(own))
+        return {treatment.name: treatment.show(own) for treatment, own in pairs}
 
     @cached_property
     def observed(self) -> Array:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
+from causalfx.core.inference.estimates import Estimates, wald_test
 from causalfx.core.inference.shape import shape_test
 from causalfx.data.rows import Array
 from causalfx.errors import DataError, listing
@@ -43,6 +45,17 @@ def curve_tests(about: Description, fits: Sequence[Fitted]) -> pd.DataFrame:
         means = [fit.test_means(own) for fit, own in zip(fits, doses)]
         null = f"{average} is a straight line in {names}{within}"
         tests["linear"] = (null, *shape_test(means, values, 1, smooth))
+    if first.crossed:
+        codes = [own for _, own in first.apart(doses[0][:, 0])]
+        beyond = linalg.null_space(np.vstack([np.eye(own.max() + 1)[own].T for own in codes])).T
+        departures = Estimates.stack(
+            [fit.test_means(own).combine(beyond) for fit, own in zip(fits, doses)]
+        )
+        null = f"the effects of {names} on {average} add up{within}"
+        tests["no_interaction"] = (
+            null,
+            *wald_test(departures, 1e-6 * fits[0].test_means(doses[0]).std_error.max()),
+        )
     for fit in fits:
         tests |= pretrend_test(about, fit.curve.pretrend, fit.level)
     if by:

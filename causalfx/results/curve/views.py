@@ -68,8 +68,8 @@ def summarise(
     )
 
     def keys(source: pd.DataFrame) -> dict[str, Any]:
-        names = source.columns[: len(about.treatments) + bool(by)]
-        return {name: source[name].tolist() for name in (names[::-1] if by else names)}
+        names = source.columns[: len(about.treatments[0].crossed or about.treatments) + bool(by)]
+        return {name: source[name].tolist() for name in ([names[-1], *names[:-1]] if by else names)}
 
     interval = f"{100 * level:g}% interval"
     if levels := first.doses.first.levels:
