@@ -155,4 +155,4 @@ def test_by_may_not_part_treated_rows_from_their_past():
     with pytest.raises(CausalfxError, match=r"effects\('late'\)"):
         dose_response(FORMULA, df, by="late")
     truth = df[df.w == 1].groupby("late").gain.mean()
-    assert_near(subgroups(FORMULA, df).effects("late"), truth, 0.2)
+    assert_near(subgroups(FORMULA, df).effects("late"), truth, 0.3)

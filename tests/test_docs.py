@@ -40,6 +40,6 @@ def test_every_public_call_method_and_question_has_an_example():
     public = [causalfx.dose_response, causalfx.subgroups, causalfx.partition, causalfx.compare]
     public += [getattr(causalfx.datasets, name) for name in causalfx.datasets.__all__]
     public += [*causalfx.methods.CURVE_METHODS, *causalfx.methods.TREE_METHODS]
-    for result in (causalfx.DoseResponse, causalfx.Subgroups):
+    for result in (causalfx.DoseResponse, causalfx.Subgroups, causalfx.Policy):
         public += [result, *(v for name, v in vars(result).items() if not name.startswith("_"))]
     assert [item for item in public if ">>>" not in inspect.getdoc(item)] == []

@@ -254,7 +254,7 @@ def test_a_rows_outcome_does_not_reach_its_own_held_out_prediction(rng, shape, n
     formula = "y ~ treat(w) + " + " + ".join(df.filter(like="v"))
 
     def predictions(data):
-        partition = subgroups(formula, data)._partition
+        partition = subgroups(formula, data, method="honest")._partition
         rows = partition.study.sample.subsample
         return rows.outcome - partition.estimator.scorer(rows).residual
 

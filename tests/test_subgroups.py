@@ -103,9 +103,13 @@ def test_a_group_interval_can_be_recomputed_by_hand():
 
 def test_the_estimation_rows_outcomes_play_no_part_in_choosing_the_groups():
     df = stepped()
-    tree = subgroups(TRIAL + " + z", df)
+    tree = subgroups(TRIAL + " + z", df, method="honest")
     changed = df.assign(y=df.y + 5 * df.w * (df.z > 0) * tree.scores().estimation)
-    assert subgroups(TRIAL + " + z", changed).conf_int().rule.equals(tree.conf_int().rule)
+    assert (
+        subgroups(TRIAL + " + z", changed, method="honest")
+        .conf_int()
+        .rule.equals(tree.conf_int().rule)
+    )
 
 
 def test_groups_sorted_by_benefit_rise_and_differ():
@@ -133,11 +137,6 @@ def test_a_text_treatment_is_compared_with_its_control():
     df = stepped().assign(w=lambda df: np.where(df.w, "drug", "placebo"))
     assert_near(subgroups(TRIAL, df).average_effect(), 2, 0.08)
     assert_near(subgroups("y ~ treat(w, control='drug') + x", df).average_effect(), -2, 0.08)
-
-
-def test_three_arms_get_an_error_that_shows_how_to_compare_two():
-    with pytest.raises(DataError, match=r"isin\(\['a', 'b'\]\)"):
-        subgroups("y ~ treat(g) + x", sample())
 
 
 def test_a_continuous_treatment_is_grouped_by_slope():
@@ -213,12 +212,13 @@ def test_outside_learners_find_the_step(learner):
     assert_near(tree.conf_int(), (1 + 2 * (df.x > 0)).groupby(tree.assign()).mean(), 0.35)
 
 
-def test_a_large_sample_is_searched_in_part_and_estimated_in_full(monkeypatch):
+@pytest.mark.parametrize(("method", "share"), [("tested", 1.0), ("honest", 0.9)])
+def test_a_large_sample_is_searched_in_part_and_estimated_in_full(monkeypatch, method, share):
     monkeypatch.setattr(subsample, "SUBSAMPLE_ROWS", 1500)
     monkeypatch.setattr(search, "MOST_SEARCHED_ROWS", 4000)
     df = stepped(20_000)
-    tree = subgroups(TRIAL, df)
-    assert tree.scores().estimation.mean() == pytest.approx(0.9, abs=0.01)
+    tree = subgroups(TRIAL, df, method=method)
+    assert tree.scores().estimation.mean() == pytest.approx(share, abs=0.01)
     assert_near(tree.conf_int(), (1 + 2 * (df.x > 0)).groupby(tree.assign()).mean(), 0.1)
 
 

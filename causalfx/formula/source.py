@@ -44,7 +44,7 @@ class Source:
                     return (
                         by,
                         _few(by, list(self.encoder.levels.labels[variable])),
-                        partial(_splitter, column),
+                        partial(_level, column),
                     )
             raise DataError("With Dask, by= names a column that the formula has as text or in C().")
         series = self._series(by)
@@ -126,3 +126,7 @@ def _few(name: Any, labels: list[Any]) -> list[Any]:
 
 def _splitter(column: int, rows: Rows) -> Array:
     return rows.splitters[:, column]
+
+
+def _level(column: int, rows: Rows) -> Array:
+    return rows.splitters[:, column].astype(int)

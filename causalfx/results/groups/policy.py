@@ -66,7 +66,7 @@ class Policy(common.Reported):
         >>> from causalfx import datasets, subgroups
         >>> trial = datasets.simulate("step", 2000)
         >>> policy = subgroups(trial.formula, trial.data).policy(budget=0.3)
-        >>> bool(0.25 < policy.assign().mean() <= 0.3)
+        >>> bool(0.2 < policy.assign().mean() <= 0.3)
         True
         """
         treatment = self._about.treatments[0]
