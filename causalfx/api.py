@@ -2,23 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from causalfx import arguments
 from causalfx.core.model.choose_family import choose_family
 from causalfx.core.model.treatment import reporting_basis
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.study import Study
-from causalfx.core.panel.comparisons import Comparisons
 from causalfx.core.trees.partition import Partition
 from causalfx.data.chunks import one_blas_thread
 from causalfx.data.progress import reporting
-from causalfx.data.rows import Array, Rows, Sample, tails
 from causalfx.errors import CausalfxError
-from causalfx.formula.design import Description, Design, build_design
+from causalfx.formula.design import build_design
 from causalfx.formula.frames import is_dask, snapshot
 from causalfx.formula.roles import Request
 from causalfx.formula.source import Source
@@ -31,6 +26,7 @@ from causalfx.results.comparison import Comparison
 from causalfx.results.curve.dose_response import DoseResponse
 from causalfx.results.curve.fitted import Fitted
 from causalfx.results.groups.subgroups import Subgroups
+from causalfx.studies import parts_of, with_comparisons, without_unimputed
 
 UNTESTED = (
     "R2P's splits are untested, and were chosen on the rows that estimate them. It often finds "
@@ -128,18 +124,13 @@ def dose_response(
         arguments.check_curve_treatment(chosen, about, propensity, target)
         written = WrittenTerms.of(design) if chosen.as_written else None
         resolved = choose_family(family, design.sample, flexible=not chosen.as_written)
-        parts = _parts(design, least)
+        study = Study(design.sample, resolved, learner, classifier, target, written)
         studies = [
-            _compared(
-                about,
-                Study(part, resolved, learner, classifier, target, written),
-                chosen.flexible,
-                where,
-            )
-            for where, part in parts.items()
+            with_comparisons(about, replace(study, sample=part), chosen.flexible, where)
+            for where, part in parts_of(design, least).items()
         ]
         arguments.check_by_keeps_controls(about, design.sample, studies)
-        about = _without_unimputed(about, studies)
+        about = without_unimputed(about, studies)
         nuisances = [
             Nuisances.fit(s, reporting_basis(s.sample), flexible=chosen.flexible) for s in studies
         ]
@@ -149,59 +140,6 @@ def dose_response(
     for note in notes:
         warn(note)
     return DoseResponse(about, chosen, fits, notes)
-
-
-def _at_level(number: int, rows: Rows) -> Array:
-    return rows.level == number
-
-
-def _dose_range(rows: Rows) -> list[Array]:
-    return [tails(rows.dose)]
-
-
-def _parts(design: Design, least_arm_rows: int) -> dict[str, Sample]:
-    """The rows of each level of `by`, or all of them, under the words that errors use for them."""
-    about, sample, by = design.description, design.sample, design.description.encoder.by
-    if by is None:
-        arguments.check_part(about, sample, "", least_arm_rows)
-        return {"": sample}
-    parts = {}
-    for number, level in enumerate(about.encoder.levels.labels[by]):
-        part = sample.where(partial(_at_level, number))
-        where = f" where {by.column} is {level!r}"
-        arguments.check_part(about, part, where, least_arm_rows)
-        if not part.schema.arms:
-            doses = tails(np.vstack(part.total(_dose_range)))
-            limits = np.c_[doses.min(0), doses.max(0)]
-            fences = np.clip(limits.T, *part.schema.dose_fences.T).T
-            schema = replace(part.schema, dose_tails=doses, dose_fences=fences)
-            part = replace(part, schema=schema)
-        parts[where] = part
-    return parts
-
-
-def _compared(about: Description, study: Study, may_impute: bool, where: str = "") -> Study:
-    """With fixed effects, find which rows they leave a comparison for."""
-    if (panel := study.sample.schema.panel) is None:
-        return study
-    imputes = may_impute and (panel.adoption is not None or study.population == "treated")
-    if imputes and study.population == "overlap":
-        raise CausalfxError(
-            f"{about.treatments[0].name} switches on and stays on, so its effect is estimated for "
-            "the treated rows. Leave target= out."
-        )
-    study = replace(
-        study,
-        comparisons=Comparisons.of(study.sample, imputes),
-        population="treated" if imputes else study.population,
-    )
-    arguments.check_comparisons(about, study, where)
-    return study
-
-
-def _without_unimputed(about: Description, studies: list[Study]) -> Description:
-    count = sum(study.comparisons.left_out for study in studies if study.comparisons)
-    return replace(about, nobs=about.nobs - count)
 
 
 def subgroups(
@@ -338,10 +276,9 @@ def _grow(
         resolved = choose_family(family, sample)
         if family == "auto" and about.treatments and not sample.schema.arms:
             resolved = resolved.unlinked()  # a slope is on the outcome's own scale
-        study = _compared(
-            about, Study(sample, resolved, learner, classifier, target, scale=scale), True
-        )
-        about = _without_unimputed(about, [study])
+        study = Study(sample, resolved, learner, classifier, target, scale=scale)
+        study = with_comparisons(about, study, may_impute=True)
+        about = without_unimputed(about, [study])
         found = Partition.fit(study, settings, level_counts)
         notes = [UNTESTED] * (not settings.tested) + [*about.notes, *partition_notes(about, found)]
     for note in notes:

@@ -18,7 +18,8 @@ MAY_IMPORT = {
     "methods": {"core"},
     "datasets": {"formula", "core", "report"},
     "arguments": {"formula", "core", "methods"},
-    "api": {"formula", "core", "results", "methods", "arguments"},
+    "studies": {"formula", "core", "arguments"},
+    "api": {"formula", "core", "results", "methods", "arguments", "studies"},
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalfx.data.chunks import Chunks
-from causalfx.data.rows import Sample, with_tails
+from causalfx.data.rows import Sample, Schema, with_tails
 from causalfx.errors import DataError, FormulaError, check_count, check_option, listing
 from causalfx.formula import design_checks as checks
 from causalfx.formula.adoption import Factors
@@ -100,26 +100,41 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     subsample = encoder.encode(values, position)
     chunks = Chunks([subsample]) if share == 1 else partitions.map(encoder.partition_rows)
 
-    names, terms = _covariate_names(encoder)
+    terms = _covariate_names(encoder)[1]
     treatments = tuple(_treatment(part, levels, summary, values) for part in encoder.doses)
     if len(treatments) > 1 and treatments[0].levels:
         treatments = (Treatment.of_cells(treatments),)
     schema, notes = describe_schema(
         roles, encoder, summary, chunks, subsample, treatments, terms, adoption
     )
-    notes += unabsorbed_note(
-        fine * (request.treated and not request.as_written and not roles.propensity)
-    )
-    notes += checks.check_subsample(roles, encoder, subsample, treatments, terms)
+    notes += cluster_notes + checks.check_subsample(roles, encoder, subsample, treatments, terms)
+    if request.treated and not (request.as_written or roles.propensity):
+        notes += unabsorbed_note(fine)
+    description = _describe(request, roles, encoder, summary, schema, treatments, notes)
+    units = max(description.clusters, default=summary.kept)
+    sample = Sample(chunks, subsample, schema, summary.kept, units, seed)
+    return Design(sample, description, frame, roles.parsed.dose_terms)
+
+
+def _describe(
+    request: Request,
+    roles: Roles,
+    encoder: Encoder,
+    summary: ColumnSummary,
+    schema: Schema,
+    treatments: tuple[Treatment, ...],
+    notes: list[str],
+) -> Description:
+    names, terms = _covariate_names(encoder)
     clusters = encoder.sizes(roles.clusters)
     if clusters and roles.strata:
         clusters = (int(schema.strata.sum()),)
     outcome = encoder.outcome
-    description = Description(
+    return Description(
         formula=request.formula,
         outcome=roles.parsed.outcome.label,
         logged=roles.parsed.outcome.logged,
-        event=levels.labels[outcome][1] if isinstance(outcome, Variable) else None,
+        event=encoder.levels.labels[outcome][1] if isinstance(outcome, Variable) else None,
         treatments=treatments,
         adjusted=tuple(
             dict.fromkeys(c for t in roles.parsed.covariates for f in t for c in f.columns)
@@ -134,15 +149,9 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
         dropped=summary.rows - summary.kept,
         reasons=summary.reasons,
         clusters=clusters,
-        adopts_control=bool(adoption and adoption.before),
-        notes=tuple(
-            notes + cluster_notes + checks.notes(roles, summary, min(clusters, default=None))
-        ),
+        adopts_control=bool(schema.panel and schema.panel.before),
+        notes=tuple(notes + checks.notes(roles, summary, min(clusters, default=None))),
     )
-    sample = Sample(
-        chunks, subsample, schema, summary.kept, max(clusters, default=summary.kept), seed
-    )
-    return Design(sample, description, frame, roles.parsed.dose_terms)
 
 
 def _levels(

@@ -132,7 +132,7 @@ def random_tables(options):
         }
     show("Random curves", pd.DataFrame(curves).T)
     for rows in (500, 2000):
-        run = partial(tree_run, partial(random_trial, rows + FRESH_ROWS), rows, "honest")
+        run = partial(tree_run, partial(random_trial, rows + FRESH_ROWS), rows, "tested")
         runs = over_seeds(run, options)
         trees[f"{rows} rows"] = dict(runs.mean()) | {"pehe": geometric_mean(runs["pehe"])}
     show("Random trials", pd.DataFrame(trees).T)
@@ -155,7 +155,7 @@ def main():
         trials["null_300"] = (partial(simulated, "null", 300 + FRESH_ROWS), 300)
         if options.data:
             trials["ihdp"] = (partial(ihdp, options.data), 597)
-        method = options.method or "honest"
+        method = options.method or "tested"
         table = means({name: partial(tree_run, *t, method) for name, t in trials.items()}, options)
         error, peers = "pehe", PEER_PEHE
     else:

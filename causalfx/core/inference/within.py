@@ -39,9 +39,8 @@ class WithinInfluence(RegressionInfluence):
     ) -> Meat:
         weights = self.bread @ matrix * weight
         variation = np.sum((self.focus @ matrix * weight) ** 2, axis=0, keepdims=True)
-        return self.meat_of(
-            weights, direct, variation, *self.restored(matrix, weight, residual, clusters), clusters
-        )
+        restored = self.restored(matrix, weight, residual, clusters)
+        return self.meat_of(weights, direct, variation, *restored, clusters)
 
     def restored(
         self, matrix: Array, weight: Array, residual: Array, clusters: Clusters
