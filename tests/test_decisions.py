@@ -18,6 +18,7 @@ from causalfx.core.trees.tested import given_selection, merged
 from causalfx.core.trees.tree import Cut, Tree
 from causalfx.formula.design import build_design
 from causalfx.formula.roles import Request
+from causalfx.methods import Tested
 
 FORMULA = "y ~ treat(w) + x + z + g"
 
@@ -192,6 +193,8 @@ def test_groups_made_from_predictions_are_refused_and_the_trees_own_keep_their_a
     for groups in (pd.qcut(tree.predict(), 4), (tree.predict(df) > 0.5).to_numpy()):
         with pytest.raises(CausalfxError, match="sorted_groups"):
             tree.effects(groups)
+    with pytest.raises(CausalfxError, match="sorted_groups"):
+        subgroups(FORMULA, df.assign(top=tree.predict() > 0.5)).effects("top")
     assert_same(tree.effects(tree.assign()), tree.conf_int())
     assert len(tree.effects(np.where(df.x > 0, "high", "low"))) == 2
 
@@ -271,3 +274,9 @@ def test_weights_move_a_policys_budget_and_dask_changes_nothing(stepped):
 def test_a_policy_refuses_bad_terms(stepped, options):
     with pytest.raises(CausalfxError, match=next(iter(options))):
         stepped[1].policy(**options)
+
+
+def test_cells_of_two_covariates_are_not_taken_for_ranges_of_predictions():
+    df = sample(rows=3000).eval("a = x > 0").eval("b = z > 0").eval("y = w * (2 * a + 4 * b) + e")
+    tree = subgroups("y ~ treat(w) + a + b", df, method=Tested(max_depth=1))
+    assert_near(tree.effects(df.a + 2 * df.b), [0, 2, 4, 6], 0.1)

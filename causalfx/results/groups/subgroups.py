@@ -233,14 +233,15 @@ class Subgroups(Reported):
         ['a', 'b', 'c', 'd']
         """
         name, labels, label = self._source.grouping(by)
-        partition, in_advance = self._partition, self._source.is_column(by)
-        if not in_advance and (leaves := own_leaves(partition, label)) is not None:
+        partition, is_column = self._partition, self._source.is_column(by)
+        leaves = own_leaves(partition, label)
+        if leaves is None:
+            check_not_predicted(partition, label, is_column=is_column)
+        if leaves is None or is_column:
+            estimates, counts = partition.means_by(label, labels)
+        else:  # which keep their allowance for having been found
             estimates = partition.groups[self._table.rows_of(leaves)]
             counts = partition.counts.sum(1)[leaves]
-        else:
-            if not in_advance:
-                check_not_predicted(partition, label)
-            estimates, counts = partition.means_by(label, labels)
         return self._table({key_name(name): labels, "n": counts}, estimates, level, uniform)
 
     def effect_curve(
