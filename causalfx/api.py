@@ -26,7 +26,7 @@ from causalfx.results.comparison import Comparison
 from causalfx.results.curve.dose_response import DoseResponse
 from causalfx.results.curve.fitted import Fitted
 from causalfx.results.groups.subgroups import Subgroups
-from causalfx.studies import parts_of, with_comparisons, without_unimputed
+from causalfx.studies import parts_of, uncensored, with_comparisons, without_unimputed
 
 UNTESTED = (
     "R2P's splits are untested, and were chosen on the rows that estimate them. It often finds "
@@ -118,7 +118,7 @@ def dose_response(
         absorbs=chosen.takes_fixed_effects and learner is None and propensity is None,
     )
     with one_blas_thread(), reporting(progress):
-        design = build_design(request, data, missing, seed)
+        design = uncensored(build_design(request, data, missing, seed))
         about = design.description
         arguments.check_binary_options(about, learner, propensity, target)
         arguments.check_curve_treatment(chosen, about, propensity, target)
@@ -263,7 +263,7 @@ def _grow(
     request = replace(request, absorbs=request.treated and settings.tested and built_in)
     data = snapshot(data)  # the result goes back to the rows for later questions
     with one_blas_thread(), reporting(progress):
-        design = build_design(request, data, missing, seed)
+        design = uncensored(build_design(request, data, missing, seed))
         about, sample = design.description, design.sample
         arguments.check_tree(settings, about, sample.schema, scale)
         arguments.check_binary_options(

@@ -52,6 +52,7 @@ class Rows:
     """Some complete rows. Every array is read-only and has one entry for each row."""
 
     outcome: Array
+    event: Array  # if the outcome is a time, one column that is 0 where it was censored
     dose: Array  # a column for each treatment; an arm is its level's number
     numeric: Array  # covariates
     codes: Array  # level numbers of the covariates with three or more levels
@@ -85,6 +86,18 @@ class Rows:
     def stack(parts: Sequence[Rows]) -> Rows:
         names = [field.name for field in fields(Rows)]
         return Rows(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """What is asked of a time to an event: its risk by the horizon, or its mean up to there."""
+
+    horizon: float
+    restricted_mean: bool
+
+    @property
+    def greatest(self) -> float:
+        return self.horizon if self.restricted_mean else 1.0
 
 
 @dataclass(frozen=True)
@@ -133,6 +146,8 @@ class Schema:
     clustered: bool
     strata: Array  # the sampling units in each, or nothing
     panel: Panel | None  # if there are fixed effects
+    follow_up: FollowUp | None  # if the outcome is a censored time
+    rate: bool  # whether the outcome is a count over an exposure
 
     def clusters(self, rows: Rows) -> Clusters:
         return Clusters(rows.unit, rows.crossed, self.clustered, self.strata, rows.absorbed)

@@ -143,6 +143,8 @@ def semi_real(formula: str, data: Any, *, overlap: float = 0.5, seed: int = 0) -
             "semi_real() needs the rows in memory. Pass a sample of the Dask frame."
         )
     design = build_design(Request(formula), data, "drop", 0)
+    if design.frame.outcomes:
+        raise CausalfxError("semi_real() takes an outcome of one column, and no offset().")
     about, rows = design.description, design.sample.gather()
     treatment, outcome = about.treatments[0], about.encoder.outcome
     transformed = treatment.transform or (isinstance(outcome, Columns) and outcome.spec)

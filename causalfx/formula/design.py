@@ -1,6 +1,6 @@
 """Build the frozen design in two passes: a summary of every column, then a subsample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from causalfx.formula.factors import Variable
 from causalfx.formula.fixed_effects import absorbing, too_fine, unabsorbed_note, with_clusters
 from causalfx.formula.frames import Frame, column_names
 from causalfx.formula.learning import learn_encoder
+from causalfx.formula.outcomes import as_plain_columns
 from causalfx.formula.parse import Term, term_label
 from causalfx.formula.roles import Request, Roles
 from causalfx.formula.schema import describe_schema
@@ -50,6 +51,7 @@ class Description:
     dropped: int
     reasons: str
     clusters: tuple[int, ...]  # how many there are of each way
+    censored: bool  # whether the outcome is a time to an event
     adopts_control: bool  # whether the arm that units take up over time is the reference
     notes: tuple[str, ...]
 
@@ -68,7 +70,8 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     roles = Roles.of(request, column_names(data))
     checks.check_absorbs(roles, request)
     frame = Frame.of(data, list(dict.fromkeys(variable.column for variable in roles.variables)))
-    kinds = {column: frame.kind(column) for column in frame.table.columns}
+    roles, frame = as_plain_columns(roles, frame)
+    kinds = {variable.column: frame.kind(variable.column) for variable in roles.variables}
     checks.check_kinds(roles, kinds)
     reader = Reader(tuple(roles.variables), kinds, roles.weights)
     partitions = frame.partitions()
@@ -78,6 +81,7 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     summary = ColumnSummary.merge(summaries)
     checks.check_complete(summary, missing)
     fine = too_fine(roles, summary, request)
+    request = replace(request, absorbs=request.absorbs and not roles.follow_up)
     if request.absorbs:
         roles, fine = absorbing(roles, summary, request, fine), []
     checks.check_summary(roles, reader, summary)
@@ -149,6 +153,7 @@ def _describe(
         dropped=summary.rows - summary.kept,
         reasons=summary.reasons,
         clusters=clusters,
+        censored=roles.follow_up is not None,
         adopts_control=bool(schema.panel and schema.panel.before),
         notes=tuple(notes + checks.notes(roles, summary, min(clusters, default=None))),
     )

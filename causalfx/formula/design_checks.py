@@ -44,6 +44,8 @@ def check_kinds(roles: Roles, kinds: dict[str, str]) -> None:
 
 
 def check_absorbs(roles: Roles, request: Request) -> None:
+    if roles.parsed.absorbed and roles.parsed.outcome.call in ("Surv", "rmst"):
+        raise FormulaError("A censored time takes no fixed effects. Write C(group) instead.")
     if roles.parsed.absorbed and not request.absorbs:
         raise FormulaError(
             "Fixed effects after | need a treatment, the default method or 'linear', and no "

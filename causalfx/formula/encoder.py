@@ -67,6 +67,7 @@ class Encoder:
     by: Variable | None = None
     propensity: tuple[Variable | float, ...] = ()
     weight_scale: float = 1.0
+    event: Variable | None = None
 
     def sizes(self, variables: tuple[Variable, ...]) -> tuple[int, ...]:
         return tuple(len(self.levels.labels[variable]) for variable in variables)
@@ -93,6 +94,7 @@ class Encoder:
         starts = np.cumsum([0, *self.sizes(self.absorbed)], dtype=np.int32)[:-1]
         return Rows(
             outcome=matrix([self.outcome])[:, 0],
+            event=matrix([self.event] if self.event else []),
             dose=dose,
             numeric=matrix(self.numeric),
             codes=matrix(self.factors, np.int32),

@@ -16,10 +16,14 @@ R_SPELLINGS = {
     "max": "pmax(a, b)",
     "relevel": "C(column), or treat(column, control=...) for the treatment",
     "cut": "C(np.digitize(column, [10, 20]))",
-    "cbind": "I(events / trials) as the outcome",
     "interaction": "a:b",
     "s": "the bare column, which the default method already smooths",
-    "offset": "the rate as the outcome, as in I(count / exposure)",
+}
+CALLS = {  # that stand for several columns, with an example of each
+    "Surv": "Surv(time, event, horizon=5) ~ ...",
+    "rmst": "rmst(time, event, horizon=5) ~ ...",
+    "cbind": "cbind(hits, misses) ~ ...",
+    "offset": "count ~ treat(d) + offset(log(years))",
 }
 OUT_OF_SCOPE = {
     **dict.fromkeys(["i", "sunab"], "event studies. For those use pyfixest. For levels write C()"),
@@ -46,6 +50,9 @@ class Factor:
     variables: tuple[Variable, ...]
     treated: bool = False
     control: Any = None
+    call: str = ""  # one of CALLS, if it is that
+    arguments: tuple[Factor, ...] = ()
+    horizon: float | None = None
 
     @property
     def bare(self) -> bool:
@@ -118,16 +125,30 @@ def code_factor(text: str, columns: list[str]) -> Factor:
             f"{text} is not a valid Python expression. Put backticks around a name that has "
             "spaces or symbols, as in log(`my income`)."
         ) from None
+    if any(_is_call(tree, name) for name in CALLS):
+        return _call_factor(text, tree, _Aliaser(columns, found))
     treated, control = _is_call(tree, "treat"), None
     if treated:
         tree, control = _treatment_arguments(tree)
         if _is_call(tree, "C") and len(tree.args + tree.keywords) > 1:  # type: ignore[attr-defined]
             raise FormulaError('Name the reference level with treat(column, control="label").')
-    tree = _Aliaser(columns, found).visit(tree)
-    used = [found[n.id] for n in ast.walk(tree) if isinstance(n, ast.Name) and n.id in found]
-    if not used:
-        raise FormulaError(f"{text} uses no column. Name one without quotes, as in treat(dose).")
-    return Factor(text, ast.unparse(tree), tuple(dict.fromkeys(used)), treated, control)
+    return replace(_Aliaser(columns, found).factor(text, tree), treated=treated, control=control)
+
+
+def _call_factor(text: str, call: Any, aliaser: _Aliaser) -> Factor:
+    name, given = call.func.id, {keyword.arg: keyword.value for keyword in call.keywords}
+    horizon = (
+        getattr(given.pop("horizon"), "value", 0)
+        if name in ("Surv", "rmst") and "horizon" in given
+        else None
+    )
+    valid = horizon is None or (isinstance(horizon, int | float) and horizon > 0)
+    if given or not valid or len(call.args) != (1 if name == "offset" else 2):
+        raise FormulaError(f"Write {name}() as in {CALLS[name]}")
+    arguments = tuple(aliaser.factor(aliaser.written(each), each) for each in call.args)
+    variables = tuple(dict.fromkeys(v for each in arguments for v in each.variables))
+    code = f"{name}({', '.join(each.code for each in arguments)})"
+    return Factor(text, code, variables, call=name, arguments=arguments, horizon=horizon)
 
 
 def _is_call(node: Any, name: str) -> bool:
@@ -178,6 +199,20 @@ class _Aliaser(ast.NodeTransformer):
     def __init__(self, columns: list[str], found: dict[str, Variable]) -> None:
         self.columns, self.found = columns, found
 
+    def factor(self, text: str, tree: Any) -> Factor:
+        tree, found = self.visit(tree), self.found
+        used = [found[n.id] for n in ast.walk(tree) if isinstance(n, ast.Name) and n.id in found]
+        if not used:
+            raise FormulaError(
+                f"{text} uses no column. Name one without quotes, as in treat(dose)."
+            )
+        return Factor(text, ast.unparse(tree), tuple(dict.fromkeys(used)))
+
+    def written(self, tree: Any) -> str:
+        """Part of an expression, in the user's names."""
+        names = {name: variable.column for name, variable in self.found.items()}
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), ast.unparse(tree))
+
     def _name(self, variable: Variable) -> ast.Name:
         self.found[alias(variable)] = variable
         return ast.Name(alias(variable))
@@ -218,6 +253,8 @@ class _Aliaser(ast.NodeTransformer):
             return self._name(name_factor(str(node.args[0].value), self.columns).variables[0])
         if name is None:
             node.func = self.visit(node.func)
+        elif name in CALLS:
+            raise FormulaError(f"{name}() must be outermost, as in {CALLS[name]}")
         elif name in OUT_OF_SCOPE:
             raise FormulaError(f"causalfx has no {OUT_OF_SCOPE[name]}.")
         elif name not in KNOWN_NAMES:

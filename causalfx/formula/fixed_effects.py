@@ -103,8 +103,8 @@ def unabsorbed_note(factors: list[Variable]) -> list[str]:
     names = listing(variable.column for variable in factors)
     note = (
         f"The levels of {names} are too many or too small to be modelled, and only the default "
-        "method and 'linear' absorb them, without learner= or propensity=. These intervals may "
-        "cover too seldom."
+        "method and 'linear' absorb them, without learner=, propensity= or censoring. These "
+        "intervals may cover too seldom."
     )
     return [note] * bool(factors)
 

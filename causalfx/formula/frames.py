@@ -59,6 +59,8 @@ class Frame:
     """The columns that a fit uses. Nothing is copied unless it has to be converted."""
 
     table: Any  # pandas or Dask
+    origin: Array | None = None  # the caller's row for each row, if cells were taken apart
+    outcomes: tuple[str, ...] = ()  # the caller's columns, if the outcome was made from them
 
     @staticmethod
     def of(data: Any, columns: list[str]) -> Frame:

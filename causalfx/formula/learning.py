@@ -85,4 +85,5 @@ def learn_encoder(roles: Roles, levels: Levels, summary: ColumnSummary, values: 
         roles.by,
         _chances(roles, levels),
         scale,
+        roles.event,
     )

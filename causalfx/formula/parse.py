@@ -8,7 +8,14 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Token
 
 from causalfx.errors import FormulaError, listing
-from causalfx.formula.factors import Factor, Variable, code_factor, column_factor, name_factor
+from causalfx.formula.factors import (
+    CALLS,
+    Factor,
+    Variable,
+    code_factor,
+    column_factor,
+    name_factor,
+)
 from causalfx.formula.tokens import INSTRUMENTS, is_operand, pointing_at, split_at_bar
 
 type Term = tuple[Factor, ...]  # a product of factors
@@ -24,6 +31,7 @@ class Parsed:
     covariates: tuple[Term, ...]
     dose_terms: tuple[Term, ...]  # every term that contains a treatment, as written
     absorbed: tuple[Variable, ...]  # as fixed effects
+    offset: Factor | None
 
 
 def term_label(term: Term) -> str:
@@ -46,9 +54,13 @@ def parse(formula: str, columns: list[str], reserved: Collection[str]) -> Parsed
     outcome = factors[0]
     treatments = tuple({f.code: f for f in factors.values() if f.treated}.values())
     doses = [column for factor in treatments for column in factor.columns]
-    dotted = [c for c in columns if c not in {*reserved, *fixed, *outcome.columns, *doses}]
+    exposures = [c for factor in factors.values() if factor.call for c in factor.columns]
+    taken = {*reserved, *fixed, *outcome.columns, *doses, *exposures}
+    dotted = [column for column in columns if column not in taken]
     _check_removals(formula, tokens, factors)
     terms = _expand(formula, tokens, factors, [column_factor(column) for column in dotted])
+    offset = _offset(outcome, terms)
+    terms = [term for term in terms if term != (offset,)]
 
     def has_dose(term: Term) -> bool:
         return any(column in doses for factor in term for column in factor.columns)
@@ -58,7 +70,15 @@ def parse(formula: str, columns: list[str], reserved: Collection[str]) -> Parsed
     _check_roles(outcome, treatments, terms)
     covariates = tuple(term for term in terms if not has_dose(term))
     _check_absorbed(fixed, [*outcome.columns[: outcome.bare], *doses], covariates)
-    return Parsed(outcome, treatments, covariates, tuple(filter(has_dose, terms)), absorbed)
+    return Parsed(outcome, treatments, covariates, tuple(filter(has_dose, terms)), absorbed, offset)
+
+
+def _offset(outcome: Factor, terms: list[Term]) -> Factor | None:
+    calls = [(factor, term) for term in terms for factor in term if factor.call]
+    misplaced = [f for i, (f, term) in enumerate(calls) if i or len(term) > 1 or f.call != "offset"]
+    for factor in misplaced + [outcome] * (outcome.call == "offset"):
+        raise FormulaError(f"{factor.label} stands once and alone, as in {CALLS[factor.call]}")
+    return calls[0][0] if calls else None
 
 
 def _absorbed(formula: str, token: Token, columns: list[str]) -> Variable:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
+from causalfx.data.rows import FollowUp
 from causalfx.errors import DataError, FormulaError, listing
 from causalfx.formula.factors import Factor, Variable, column_factor, no_such_column
 from causalfx.formula.parse import EXAMPLE, Parsed, Term, parse, term_label
@@ -41,6 +42,8 @@ class Roles:
     by: Variable | None
     propensity: dict[Any, Variable | float]  # by arm, with None for the treated one of two
     splitters: tuple[Variable, ...]
+    event: Variable | None = None  # if the outcome is a time
+    follow_up: FollowUp | None = None
 
     @staticmethod
     def of(request: Request, columns: list[str]) -> Roles:
@@ -107,6 +110,8 @@ class Roles:
         terms = [(self.parsed.outcome,), *self.parsed.dose_terms, *self.parsed.covariates]
         others = (
             *self.parsed.absorbed,
+            *(self.parsed.offset.variables if self.parsed.offset else ()),
+            self.event,
             self.weights,
             *self.clusters,
             self.strata,

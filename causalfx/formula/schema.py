@@ -83,7 +83,8 @@ def describe_schema(
     outcomes = _outcome_values(encoder.outcome, summary, chunks)
     outcome_limits = float(outcomes.min()), float(outcomes.max())
     usual = usual_range(subsample.outcome, *outcome_limits)
-    notes += outlier_note(roles.parsed.outcome.label, outcome_limits, usual)
+    if not (roles.parsed.offset or roles.follow_up):  # where far values have little say
+        notes += outlier_note(roles.parsed.outcome.label, outcome_limits, usual)
     dose_tails, dose_fences = [], []
     for treatment in treatments:
         if not treatment.levels:
@@ -99,7 +100,7 @@ def describe_schema(
             notes += outlier_note(treatment.name, ends, usual)
     schema = Schema(
         arms=len(treatments[0].levels) if treatments else 0,
-        binary=bool(np.isin(outcomes, (0, 1)).all()),
+        binary=bool(np.isin(outcomes, (0, 1)).all()) and not roles.parsed.offset,
         outcome_limits=outcome_limits,
         factor_sizes=encoder.sizes(encoder.factors),
         limits=np.reshape(limits, (-1, 2)),
@@ -109,6 +110,8 @@ def describe_schema(
         clustered=bool(roles.clusters),
         strata=_strata_sizes(encoder, summary, chunks),
         panel=None,
+        follow_up=roles.follow_up,
+        rate=roles.parsed.offset is not None,
     )
     if encoder.absorbed:
         inside = nested(subsample.absorbed, schema.clusters(subsample))

@@ -91,18 +91,23 @@ class Source:
 
     def _check_baseline(self, name: Any) -> None:
         roles: list[Any] = [self.encoder.outcome, *self.encoder.doses]
-        if name in {v.column for role in roles for v in getattr(role, "variables", [role])}:
+        columns = {v.column for role in roles for v in getattr(role, "variables", [role])}
+        if name in {*columns, *self.frame.outcomes}:
             raise DataError(
                 f"{name} is the outcome or the treatment, so it cannot also define groups. Group "
                 "by something measured before treatment."
             )
 
     def _series(self, by: Any) -> pd.Series:
+        series, origin = self._given(by), self.frame.origin
+        return series if origin is None else series.iloc[origin]
+
+    def _given(self, by: Any) -> pd.Series:
         if isinstance(by, str):
             if by not in (names := column_names(self.data)):
                 raise DataError(no_such_column(by, names))
             return Frame.of(self.data, [by]).table[by]
-        index = self.frame.table.index
+        index = Frame.of(self.data, column_names(self.data)[:1]).table.index
         if (
             np.ndim(by) != 1
             or len(by) != len(index)

@@ -167,6 +167,11 @@ def adjusted_words(about: Description) -> str:
 
 
 def assumption(about: Description) -> str:
+    censoring = " Given the treatment and any covariates, censoring says nothing about the event."
+    return _no_confounding(about) + censoring * about.censored
+
+
+def _no_confounding(about: Description) -> str:
     treatment = listing(each.name for each in about.treatments)
     if about.encoder.propensity:
         return f"{treatment} was assigned at random, with the probability given in propensity=."

@@ -23,6 +23,7 @@ class Case:
     formula: str
     options: dict = field(default_factory=dict)
     linear_is_right: bool = True
+    staggered: bool = False
 
 
 def grid(units, times, rng, carry=0.0):
@@ -84,11 +85,12 @@ def counts(rng):
 def staggered(rng, units=50, growth=0.4):
     data = grid(units, 10, rng, carry=0.5)
     start = np.array([3, 5, 7, 9, 99, 99])[rng.integers(6, size=units)][data["unit"]]
+    start = np.where(data["unit"] == 0, 99, start)  # so that every period has a control
     data["w"] = data["time"] >= start
     data["effect"] = (1 + growth * (data["time"] - start)).where(data["w"])
     untreated = data.eval("2 * level + shock + x + e") - np.minimum(start, 10) / 3
     data["y"] = untreated + data["effect"].fillna(0)
-    return Case(data, "y ~ treat(w) + x + z | unit + time", {"cluster": "unit"}, False)
+    return Case(data, "y ~ treat(w) + x + z | unit + time", {"cluster": "unit"}, staggered=True)
 
 
 def two_way(rng, treatment="d", absorbed=""):
@@ -152,12 +154,12 @@ def run(draw, seed):
     }
     if "treat(d)" in case.formula:
         row["contrast covers"] = covers(fit.contrast(1, versus=-1), 2)[0]
-    if "pre_trend" in (tests := fit.tests()).index:
-        row["false trend"] = tests.loc["pre_trend", "p_value"] < 0.05
+    if case.staggered:
+        row["false trend"] = fit.tests().loc["pre_trend", "p_value"] < 0.05
         row["width over peer's"] = width(effect) / did2s_width(data) if seed % 25 == 0 else np.nan
     elif case.linear_is_right:
         row["width over peer's"] = width(effect) / width(linear.average_effect())
-    if seed % 5 == 0:
+    if seed % 10 == 0:
         row["finds groups"] = len(subgroups(case.formula, data, **case.options).conf_int()) > 1
     return row
 

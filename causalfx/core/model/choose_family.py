@@ -17,6 +17,11 @@ MOST_COLUMNS = 20
 def choose_family(name: str, sample: Sample, *, flexible: bool = True) -> Family:
     """A method that is not `flexible` keeps the textbook's choice of least squares or a logit."""
     limits = sample.schema.outcome_limits
+    if sample.schema.follow_up:
+        _need(name, "gaussian", "A censored time's pseudo-outcomes have no link")
+        return Family(*limits)
+    if sample.schema.rate:
+        name = _need(name, "poisson", "offset() is for the log link")
     if sample.schema.panel is not None:
         return _within_levels(name, sample.schema)
     if sample.schema.binary and name in ("auto", "binomial"):
@@ -31,6 +36,12 @@ def choose_family(name: str, sample: Sample, *, flexible: bool = True) -> Family
     design = _strongest_columns(sample)
     candidates = [Poisson.for_outcome(*limits), gaussian]
     return min(candidates, key=lambda family: _deviance(family, design, sample))
+
+
+def _need(name: str, only: str, reason: str) -> str:
+    if name not in ("auto", only):
+        raise CausalfxError(f"{reason}, so family={name!r} cannot be used. Leave family= out.")
+    return only
 
 
 def _within_levels(name: str, schema: Schema) -> Family:

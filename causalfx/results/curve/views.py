@@ -19,7 +19,8 @@ PLOT_DOSES = 150
 
 
 def mean_words(about: Description, fit: Fitted) -> str:
-    binary = fit.study.sample.schema.binary
+    schema = fit.study.sample.schema
+    binary = schema.binary or (schema.follow_up and not schema.follow_up.restricted_mean)
     return f"{'Probability of' if binary else 'Average'} {common.outcome_words(about)}"
 
 

@@ -26,6 +26,8 @@ type Measure = Callable[[Rows], dict[str, Array]]
 
 def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure: Measure) -> Any:
     """For new data, or else the fitted rows. A Dask frame gives a lazy Dask frame."""
+    if data is None and source.frame.origin is not None:  # for each cell, and not each trial
+        data = source.data
     if is_dask(data):
         empty = _spread(measure(sample.subsample[:1]), np.array([True, False]), pd.RangeIndex(2))[
             :0
@@ -37,6 +39,10 @@ def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure:
         if rows.numeric.size:
             _warn_if_far(rows.numeric, sample.schema.limits)
         return _spread(measure(rows), kept, index)
+    return of_fitted_rows(source, sample, measure)
+
+
+def of_fitted_rows(source: Source, sample: Sample, measure: Measure) -> pd.DataFrame:
     if source.frame.lazy:
         raise CausalfxError(
             "The fitted rows are in Dask, and are never gathered. Pass the Dask frame as data= "

@@ -349,7 +349,8 @@ class Subgroups(Reported):
             )
         by_arm = self._table.arms or self._partition.study.scale == "ratio"
         arms = self._about.treatments[0].levels if by_arm else ()
-        return self._per_row(None, partial(per_row.scores_of, self._partition, estimator, arms))
+        measure = partial(per_row.scores_of, self._partition, estimator, arms)
+        return per_row.of_fitted_rows(self._source, self._partition.study.sample, measure)
 
     def quality(self, data: Any = None, truth: Any = None, *, level: float = 0.95) -> pd.DataFrame:
         """The variance of effects across groups and within them, and the mean interval width.
@@ -538,6 +539,8 @@ class Subgroups(Reported):
             return "needs independent rows, so it is not offered with cluster= or fixed effects"
         if self._table.arms or self._partition.study.scale == "ratio":
             return "is for a difference between two arms"
+        if self._about.censored or self._partition.study.sample.schema.rate:
+            return "needs each row's own outcome, so takes no censored time or offset()"
         continuous = self._about.treatments and not self._about.treatments[0].levels
         return "needs two arms, since no row shows its own slope" if continuous else ""
 
