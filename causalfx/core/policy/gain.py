@@ -1,4 +1,4 @@
-"""What a rule gains, judged on rows that had no part in choosing it."""
+"""What a rule gains, with an allowance for its having been fitted to the same rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +14,6 @@ from causalfx.core.policy.planner import Assignment, Planner
 from causalfx.core.trees.effects import EffectModel
 from causalfx.core.trees.partition import Partition
 from causalfx.data.rows import Array
-
-OPTIMISM = 0.5  # the share of a rule's in-sample advantage over its held-out gain that may be real
 
 
 class Plans:
@@ -68,9 +66,12 @@ class Plans:
                 each = [planner.best(self.depth, budget)(self.rows) for planner in self.planners]
                 arms = np.choose(self.fold, each)
             held_out.append(arms)
-        inside, outside = self._against(own), self._against(held_out)
-        doubt = OPTIMISM * (inside.value - outside.value)
-        return replace(outside, loading=np.c_[outside.loading, doubt])
+        # Its own rows overstate a rule's gain, and rules from fewer rows understate it.
+        both = self._against(own + held_out)
+        inside, outside = both[: len(both.value) // 2], both[len(both.value) // 2 :]
+        gap = inside - outside
+        doubt = np.c_[gap.value, gap.loading] / 2
+        return Estimates(outside.value + gap.value / 2, np.c_[outside.loading, doubt], outside.df)
 
     def _against(self, assignments: list[Array]) -> Estimates:
         arms, weight, mass = np.eye(len(self.values)), self.rows.weight, self.scores.mass

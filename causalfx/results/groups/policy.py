@@ -109,7 +109,7 @@ class Policy(common.Reported):
             terms += f" At most {100 * self._budget:g}% can be treated."
         if (study := self._partition.study).population != "all":
             terms += f" Shares and gains are among {common.population_words(about, study)}."
-        method = "The gains are cross-validated: no row judges a rule that it helped to choose."
+        method = "The gains allow for the same rows having chosen the rule, by cross-validation."
         head = [
             ("Rows", common.rows_words(about), ""),
             ("Terms", terms, ""),
