@@ -280,3 +280,8 @@ def test_cells_of_two_covariates_are_not_taken_for_ranges_of_predictions():
     df = sample(rows=3000).eval("a = x > 0").eval("b = z > 0").eval("y = w * (2 * a + 4 * b) + e")
     tree = subgroups("y ~ treat(w) + a + b", df, method=Tested(max_depth=1))
     assert_near(tree.effects(df.a + 2 * df.b), [0, 2, 4, 6], 0.1)
+
+
+def test_the_plotted_band_is_of_the_size_of_the_gain(stepped):
+    low, high = stepped[1].policy().plot().get_ylim()
+    assert -0.3 < low < 0 and 0.7 < high < 1.2

@@ -105,7 +105,7 @@ class Estimates:
         pointwise = special.stdtrit(self.df, (1 + level) / 2)
         if not uniform or len(self.value) == 1:
             return pointwise
-        directions = self.loading / np.maximum(self.std_error, 1e-300)[:, None]
+        directions = self.loading / np.maximum(self.std_error, 1e-100)[:, None]
         draws, largest = self.standard_draws(), np.zeros(DRAWS)
         for some in np.array_split(directions, len(directions) // 500 + 1):
             largest = np.maximum(largest, np.abs(some @ draws).max(0))
