@@ -67,6 +67,7 @@ def _two_stage(study: Study, nuisances: Nuisances, selection: str | None) -> Cur
     curve = two_stage.fit(study.sample, model, selection, mass=study.comparisons or everyone)
     if study.comparisons is None or study.family.linear:
         return curve
+    # The linear slope still judges what confounding is left.
     return replace(curve, slopes=proportional_slopes(study, model))
 
 

@@ -258,3 +258,12 @@ def test_a_threshold_on_a_sum_of_curves_is_not_taken_for_an_effect():
         fit = dose_response(formula, x.assign(d=severe + first, y=severe + second))
         slopes.append(fit.average_effect().estimate[0])
     assert abs(np.mean(slopes)) < 0.035  # least squares is off by 0.21
+
+
+def test_a_fine_shape_in_two_confounders_is_found_in_a_few_hundred_rows():
+    hits = []
+    for seed in range(6):
+        df = sample(rows=400, seed=seed).assign(x=lambda df: expit(df.x))
+        df = df.eval("c = 2 * sin(14 * u) * cos(16 * x)").eval("d = c / 2 + z").eval("y = c + e")
+        hits.append(covered(dose_response(CURVE + " + u", df).average_effect(), 0))
+    assert sum(hits) >= 5

@@ -104,7 +104,7 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     subsample = encoder.encode(values, position)
     chunks = Chunks([subsample]) if share == 1 else partitions.map(encoder.partition_rows)
 
-    terms = _covariate_names(encoder)[1]
+    names, terms = _covariate_names(encoder)
     treatments = tuple(_treatment(part, levels, summary, values) for part in encoder.doses)
     if len(treatments) > 1 and treatments[0].levels:
         treatments = (Treatment.of_cells(treatments),)
@@ -114,7 +114,9 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     notes += cluster_notes + checks.check_subsample(roles, encoder, subsample, treatments, terms)
     if request.treated and not (request.as_written or roles.propensity):
         notes += unabsorbed_note(fine)
-    description = _describe(request, roles, encoder, summary, schema, treatments, notes)
+    description = _describe(
+        request, roles, encoder, summary, schema, treatments, (names, terms), notes
+    )
     units = max(description.clusters, default=summary.kept)
     sample = Sample(chunks, subsample, schema, summary.kept, units, seed)
     return Design(sample, description, frame, roles.parsed.dose_terms)
@@ -127,9 +129,10 @@ def _describe(
     summary: ColumnSummary,
     schema: Schema,
     treatments: tuple[Treatment, ...],
+    covariates: tuple[list[str], list[str]],
     notes: list[str],
 ) -> Description:
-    names, terms = _covariate_names(encoder)
+    names, terms = covariates
     clusters = encoder.sizes(roles.clusters)
     if clusters and roles.strata:
         clusters = (int(schema.strata.sum()),)

@@ -13,7 +13,7 @@ from causalfx.formula.fixed_effects import check_absorbed
 from causalfx.formula.roles import Request, Roles
 from causalfx.formula.terms import Columns
 from causalfx.formula.text_checks import check_labels, check_no_blanks, check_spellings
-from causalfx.formula.treatment import Treatment
+from causalfx.formula.treatment import Treatment, each_apart
 from causalfx.formula.value_checks import (
     check_not_id,
     check_outcome_distinct,
@@ -195,7 +195,7 @@ def check_subsample(
     rows = subsample[:: max(len(subsample) // max(CHECKED_ROWS, 2 * len(terms)), 1)]
     dummies = [codes[:, None] == np.arange(size) for codes, size in zip(rows.codes.T, sizes)]
     matrix = np.hstack([rows.numeric, *dummies])
-    named = [pair for each, values in zip(treatments, rows.dose.T) for pair in each.apart(values)]
+    named = each_apart(treatments, rows.dose)
     names, doses = [each.name for each, _ in named], np.array([own for _, own in named], float).T
     suspects = []
     if np.ptp(rows.outcome) > 0:

@@ -1,6 +1,7 @@
 """A treatment in the user's terms: its levels or its range, and the way to the core's scale."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -165,3 +166,8 @@ class Treatment:
 def check_single_column(columns: Columns, role: str, remedy: str) -> None:
     if columns.width != 1:
         raise FormulaError(f"The {role} {columns.label} gives {columns.width} columns. {remedy}")
+
+
+def each_apart(treatments: Iterable[Treatment], doses: Array) -> list[tuple[Treatment, Array]]:
+    """Each treatment that the user named, and its values. `doses` has a column for each given."""
+    return [pair for each, own in zip(treatments, doses.T) for pair in each.apart(own)]

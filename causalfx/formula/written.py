@@ -12,7 +12,7 @@ from causalfx.data.rows import Array
 from causalfx.formula.design import Design
 from causalfx.formula.factors import Variable
 from causalfx.formula.terms import Columns, Values, check_width
-from causalfx.formula.treatment import Treatment
+from causalfx.formula.treatment import Treatment, each_apart
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class WrittenTerms:
 
     def at(self, doses: Array) -> Array:
         """The terms for each dose, row and column. Without covariates one row stands for all."""
-        pairs = (pair for each, own in zip(self.treatments, doses.T) for pair in each.apart(own))
+        pairs = each_apart(self.treatments, doses)
         named = {treatment.name: (treatment, own) for treatment, own in pairs}
         count = 1 if all(variable.column in named for variable in self.values) else len(self)
 

@@ -11,7 +11,7 @@ from causalfx.core.curves.standardise import everyone
 from causalfx.core.inference.estimates import Estimates, matrix_root
 from causalfx.core.inference.sandwich import RegressionInfluence, effective_units
 from causalfx.core.inference.within import WithinInfluence
-from causalfx.core.model.absorption import within
+from causalfx.core.model.absorption import Absorber, within
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import Family, Poisson
 from causalfx.core.model.regression import (
@@ -24,7 +24,7 @@ from causalfx.core.model.regression import (
 )
 from causalfx.core.model.ridge import whitener
 from causalfx.core.nuisance.study import Study
-from causalfx.data.rows import Array, Rows
+from causalfx.data.rows import Array, Panel, Rows
 from causalfx.errors import DataError
 
 SPREAD_RANK = 6  # directions in which rows' predictions depart from the curve
@@ -95,6 +95,28 @@ def _identified(terms: Array, fixed: Array, changes: Array) -> Array:
     return vectors[:, kept] / np.sqrt(values[kept]) / size[:, None]
 
 
+def _pooled(
+    blank: _Standardised, rows: Rows, design: Array, weight: Array
+) -> tuple[_Standardised, Array]:
+    """With its coefficients filled in, and the fitted means."""
+    offset = rows.outcome.mean() if blank.family.linear else 0.0
+    coef = glm(rows.outcome - offset, design, weight, blank.family)
+    coef[0] += offset
+    return replace(blank, coef=coef), blank.family.mean(design @ coef)
+
+
+def _within_levels(
+    blank: _Standardised, rows: Rows, raw: Array, panel: Panel
+) -> tuple[_Standardised, Array, Array, Absorber]:
+    """Likewise, and what the fixed effects leave of the design."""
+    size = blank.fixed.shape[1]
+    coef, design, predictor, absorber = glm_within(rows, panel, raw, blank.family)
+    means = (raw - design)[:, size:]
+    offsets = predictor - design @ coef - means @ coef[size:]
+    shape = replace(blank, fixed=design[:, :size], coef=coef, offsets=offsets, level_means=means)
+    return shape, blank.family.mean(predictor), design, absorber
+
+
 def _fit(
     study: Study,
     rows: Rows,
@@ -118,29 +140,12 @@ def _fit(
     fixed = with_constant(named)
     mixing = _identified(terms - terms.mean(0), fixed, changes)
     design, none = np.c_[fixed, varying @ mixing], np.zeros((len(rows), 0))
+    shape = _Standardised(written, fixed, centre, mixing, none[0], family, share, none)
     if panel is None:
-        offset = rows.outcome.mean() if family.linear else 0.0
-        coef = glm(rows.outcome - offset, design, weight, family)
-        coef[0] += offset
-        shape = _Standardised(written, fixed, centre, mixing, coef, family, share, none)
-        fitted = family.mean(design @ coef)
+        shape, fitted = _pooled(shape, rows, design, weight)
     else:
-        raw, size = design, fixed.shape[1]
-        coef, design, predictor, absorber = glm_within(rows, panel, raw, family)
-        fitted, level_means = family.mean(predictor), (raw - design)[:, size:]
-        offsets = predictor - design @ coef - level_means @ coef[size:]
-        shape = _Standardised(
-            written,
-            design[:, :size],
-            centre,
-            mixing,
-            coef,
-            family,
-            share,
-            none,
-            offsets,
-            level_means,
-        )
+        shape, fitted, design, absorber = _within_levels(shape, rows, design, panel)
+    coef = shape.coef
     means = shape.means(written.probes())[1]
     spread = np.linalg.svd(means - (means @ share)[:, None], full_matrices=False)[2]
     shape = replace(shape, directions=spread[:SPREAD_RANK].T)

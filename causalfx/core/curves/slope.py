@@ -77,7 +77,7 @@ class PartialSlope:
         errors, fit = self.errors, self.errors.model.posterior
         share = errors.model.sums.count / count
         step = errors.influence.bread @ (score - fit.coef / fit.ratio) * share
-        noise = errors.influence.noise(meat, errors.residual_df / share)
+        noise = errors.noise(meat, share)
         # The step's own error is of the second order, and shows only in very large data.
         second_order = (1 / share - 1) * fit.df().sum() / errors.model.sums.count
         covariance = noise.covariance * share**2 * (1 + second_order) + errors.shrinkage() * share

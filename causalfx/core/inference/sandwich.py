@@ -1,7 +1,7 @@
 """Robust covariances from each row's influence, summed within clusters across chunks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +76,14 @@ class Noise:
         """That of linear functions of the estimates."""
         shared = (each._replace(influence=each.influence @ jacobian.T) for each in self.shared)
         return Noise(jacobian @ self.covariance @ jacobian.T, self.df, tuple(shared))
+
+    def at_least_one_way(self) -> Noise:
+        """A two-way variance is a difference of noisy sums, and by chance falls below its parts."""
+        if len(self.shared) < len(SIGNS):
+            return self
+        either = np.max([np.sum(way.influence**2, axis=0) for way in self.shared[:2]], axis=0)
+        short = np.maximum(either - np.diag(self.covariance), 0)
+        return replace(self, covariance=self.covariance + np.diag(short))
 
 
 def _within_strata(influence: Array, units: Array, sizes: Array) -> tuple[Array, Array, Array]:

@@ -90,8 +90,9 @@ class Functionals:
         meat = self.influence.meat(matrix, weight, residual, direct, self.schema.clusters(rows))
         return matrix @ (weight * residual), meat
 
-    def noise(self, meat: Meat) -> Noise:
-        return self.influence.noise(meat, self.residual_df)
+    def noise(self, meat: Meat, share: float = 1.0) -> Noise:
+        """`share` is the part of the rows that the model was fitted to."""
+        return self.influence.noise(meat, self.residual_df / share).at_least_one_way()
 
     @property
     def residual_df(self) -> float:

@@ -21,8 +21,7 @@ SMALL_LEVERAGE = 0.1  # under which the second correction is not worth its cost
 class WithinInfluence(RegressionInfluence):
     """Within levels, a few clusters may hold all the variation in the treatment.
 
-    So each is corrected by its own share of that, and the shares give the degrees of freedom,
-    after Bell and McCaffrey.
+    So each is corrected by its own share of that, and the shares give the degrees of freedom.
     """
 
     absorber: Absorber

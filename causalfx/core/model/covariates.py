@@ -133,6 +133,22 @@ class Linear(Basis):
 
 
 @dataclass(frozen=True, eq=False)
+class Indicators(Basis):
+    """Of some values of a label that is no covariate, such as a row's group."""
+
+    kind = "indicators"
+
+    label: Callable[[Rows], Array]
+    values: Array
+
+    def evaluate(self, table: Table) -> Array:
+        return 1.0 * (self.label(table.rows) == self.values[:, None])
+
+    def variables(self) -> set[int]:
+        return set()
+
+
+@dataclass(frozen=True, eq=False)
 class Smooth(Basis):
     """A spline basis in another basis of one column."""
 

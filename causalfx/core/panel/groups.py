@@ -5,7 +5,7 @@ no separate means of scores. One regression estimates them all, and scores only 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from causalfx.core.curves.slope import partially_linear
 from causalfx.core.inference.estimates import Estimates
 from causalfx.core.inference.undersmoothed import undersmooth
-from causalfx.core.model.covariates import Basis, Table
+from causalfx.core.model.covariates import Indicators, Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Target, fit_model
 from causalfx.core.model.terms import UNPENALISED, Term
@@ -26,22 +26,6 @@ from causalfx.data.rows import Array, Rows
 STEP = 1e-4  # standard deviations of a dose, over which a slope is taken
 
 type Label = Callable[[Rows], Array]
-
-
-@dataclass(frozen=True, eq=False)
-class Groups(Basis):
-    """Indicators of each group but the first."""
-
-    kind = "groups"
-
-    label: Label
-    count: int
-
-    def evaluate(self, table: Table) -> Array:
-        return 1.0 * (self.label(table.rows) == np.arange(1, self.count)[:, None])
-
-    def variables(self) -> set[int]:
-        return set()
 
 
 def one_label(rows: Rows) -> Array:
@@ -67,7 +51,7 @@ def group_averages(study: Study, outcome: Model, label: Label, count: int) -> Av
     """Each group's effect, adjusted for the terms that `outcome` has in the covariates."""
     assert study.comparisons is not None
     fitted, basis = study.modelled(effect_basis(study.sample))
-    table, groups = Table(fitted.sample.subsample), Groups(label, count)
+    table, groups = Table(fitted.sample.subsample), Indicators(label, np.arange(1, count))
     # Untreated rows need no terms for the groups: their model does not depend on the effect.
     functions = [None, *basis.modifiable()] if count > 1 and not study.imputes else []
     added = [Term(groups, each, UNPENALISED) for each in functions]

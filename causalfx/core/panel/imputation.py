@@ -3,7 +3,7 @@
 Borusyak, Jaravel and Spiess (2024); Gardner (2022).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,14 +11,15 @@ import numpy as np
 from causalfx.core.curves.arms import indicators
 from causalfx.core.curves.curve import Curve, Leftover
 from causalfx.core.curves.slope import partially_linear
+from causalfx.core.curves.standardise import everyone
 from causalfx.core.inference.estimates import wald_test
 from causalfx.core.inference.undersmoothed import undersmooth
-from causalfx.core.model.covariates import Basis, Table
+from causalfx.core.model.covariates import Indicators, Table
 from causalfx.core.model.fit import Model, fit_model
 from causalfx.core.model.terms import UNPENALISED, Term, TreatmentBasis
 from causalfx.core.nuisance.study import Study
 from causalfx.core.panel.averages import Averages, Members, Quantity
-from causalfx.data.rows import Adoption, Array, Sample
+from causalfx.data.rows import Array, Sample
 
 LEADS = 3  # periods before treatment, that are compared with the earlier ones
 
@@ -64,22 +65,6 @@ def fit(study: Study, model: Model) -> Curve:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Leads(Basis):
-    """Indicators of the last periods before a unit's treatment starts."""
-
-    kind = "leads"
-
-    adoption: Adoption
-    leads: Array
-
-    def evaluate(self, table: Table) -> Array:
-        return 1.0 * (self.adoption.lead(table.rows) == self.leads[:, None])
-
-    def variables(self) -> set[int]:
-        return set()
-
-
 def pretrend(sample: Sample, outcome: Model) -> tuple[float, float] | None:
     """Test that untreated rows do not depart from the model as their treatment nears.
 
@@ -94,20 +79,16 @@ def pretrend(sample: Sample, outcome: Model) -> tuple[float, float] | None:
     leads = np.unique(lead[np.isfinite(lead) & (lead > 0)])[: -1 - np.isfinite(lead).all()][:LEADS]
     if not len(leads):
         return None
-    added = [Term(Leads(adoption, leads), prior=UNPENALISED)]
+    added = [Term(Indicators(adoption.lead, leads), prior=UNPENALISED)]
     start = replace(
         partially_linear(outcome, TreatmentBasis(), table, added), target=outcome.target
     )
     model = undersmooth(fit_model(untreated, table, start))
-    averages = Averages.of(untreated, model, partial(_coefficients, len(leads)), _all_rows)
-    departures = averages.estimates(untreated)
+    quantities, members = partial(_coefficients, len(leads)), partial(one_group, everyone)
+    departures = Averages.of(untreated, model, quantities, members).estimates(untreated)
     if np.min(departures.df) < 2 * len(leads):  # few units can support a test of the mean alone
         departures = departures.combine(np.ones((1, len(leads))))
     return wald_test(departures)
-
-
-def _all_rows(table: Table) -> Array:
-    return np.ones((1, len(table.rows)))
 
 
 def _coefficients(count: int, model: Model, table: Table) -> list[Quantity]:

@@ -1,6 +1,5 @@
 """What a rule gains, with an allowance for its having been fitted to the same rows."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,11 +29,10 @@ class Plans:
         self.fold = fold_of(self.rows, len(folds.folds), folds.seed)
 
         def planner(fits: tuple[Predictors, ...], which: Array) -> Planner:
-            rows = self.rows[which & (self.scores.mass > 0)]
+            counted = which & (self.scores.mass > 0)
+            rows = self.rows[counted]
             effects = sign * EffectModel(scorer.moment, fits).contrasts(rows)
-            rows = replace(
-                rows, weight=rows.weight * self.scores.mass[which & (self.scores.mass > 0)]
-            )
+            rows = replace(rows, weight=rows.weight * self.scores.mass[counted])
             return Planner(rows, np.pad(effects, ((1, 0), (0, 0))) - price, partition.level_counts)
 
         whole = folds.folds
@@ -56,11 +54,10 @@ class Plans:
         """If everyone is to have the same one, other than the control."""
         return 1 + int(np.argmax(self.planner.gains[1:].sum(1)))
 
-    def gains(self, budgets: Sequence[float]) -> Estimates:
-        """For each budget, against treating no one, everyone, and as many at random."""
+    def gains(self, rules: dict[float, Assignment]) -> Estimates:
+        """For each budget's rule, against treating no one, everyone, and as many at random."""
         own, held_out = [], []
-        for budget in budgets:
-            rule = self.rule(budget)
+        for budget, rule in rules.items():
             own.append(arms := rule(self.rows))
             if rule.tree.cut is not None:  # a rule with no cut cannot have fitted any noise
                 each = [planner.best(self.depth, budget)(self.rows) for planner in self.planners]

@@ -10,6 +10,7 @@ from causalfx.core.selection import (
     rules,
     single_index,
     steps,
+    surfaces,
 )
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "rules",
     "single_index",
     "steps",
+    "surfaces",
 ]

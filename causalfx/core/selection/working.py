@@ -145,6 +145,10 @@ class WorkingFit:
         known = self.posterior.root @ (self.matrix @ weighted.T)
         return weighted @ columns.T - known.T @ known, columns @ self.score
 
+    def squared_z(self, column: Array) -> float:
+        information, score = self.partial(column[None])
+        return float(score[0] ** 2 / max(information[0, 0], 1e-300))
+
     def gain(self, columns: Array) -> Gain:
         columns = self._within(columns)
         information, score = self._partial(columns)

@@ -61,10 +61,12 @@ class HonestSearch:
             return None
         scan = Scan(self.evidence[own], self.binning.labelled)
         clustered, least = self.evidence.clusters.clustered, self.settings.min_share * found
-        held = Histogram(self.bins[:, others], scan.histogram.order)
         # Only the rows that estimate a group's effect must hold enough of each arm.
-        allowed = roomy_cuts(scan.histogram, self.rows[own], 0, least, clustered)
-        allowed &= roomy_cuts(held, self.rows[others], self.arms, least, clustered)
+        arms = self.arms if others is own else 0
+        allowed = roomy_cuts(scan.histogram, self.rows[own], arms, least, clustered)
+        if others is not own:
+            held = Histogram(self.bins[:, others], scan.histogram.order)
+            allowed &= roomy_cuts(held, self.rows[others], self.arms, least, clustered)
         allowed &= scan.sizes > 0
         if not allowed.any():
             return None
@@ -75,7 +77,7 @@ class HonestSearch:
         tested = margin >= 0
         root = len(own) == found  # whether to split it at all is decided by a test on every row
         if pair_p < singles.min() and (tested or root):
-            return self._cut(scan, pair[0], _crossing(scan, pair, allowed), margin, False)
+            return self._cut(scan, pair[0], _crossing(scan, pair, allowed), margin)
         model_gain = self._gain(scan, own, self.predicted[own])
         if tested or root:
             passing = allowed & (singles <= max(singles.min(), PLAUSIBLE))[:, None]
@@ -86,14 +88,13 @@ class HonestSearch:
             best = np.argmax(np.where(near, model_gain + 1e-9 * strength, -1))
             score_gain = self._gain(scan, own, self.evidence.score[own], self.evidence.mass[own])
             if near.any() and (root or score_gain.flat[best] >= LEAST_GAIN):
-                modelled = bool(model_gain.flat[best] >= MODEL_GAIN)
-                return self._cut(scan, *divmod(int(best), BINS), margin, modelled)
+                return self._cut(scan, *divmod(int(best), BINS), margin)
         best = np.argmax(model_gain * allowed)
         expected = scan.histogram.left(scan.size * self.predicted[own]).flat[best]
         expected -= scan.share.flat[best] * scan.size @ self.predicted[own]
         backed = expected * scan.left.flat[best] > 0
         if allowed.flat[best] and backed and model_gain.flat[best] >= MODEL_GAIN:
-            return self._cut(scan, *divmod(int(best), BINS), -np.inf, True)
+            return self._cut(scan, *divmod(int(best), BINS), -np.inf)
         return None
 
     def trusts_model(self, leaves: Array) -> bool:
@@ -119,9 +120,9 @@ class HonestSearch:
         between = left**2 / (share * (1 - share) * size.sum()) * weight.sum() / size.sum()
         return np.minimum(between, 1e12 * total) / total
 
-    def _cut(self, scan: Scan, column: int, place: int, strength: float, modelled: bool) -> Cut:
+    def _cut(self, scan: Scan, column: int, place: int, strength: float) -> Cut:
         cut = self.binning.cut(int(column), scan.histogram.order[column, : place + 1])
-        return replace(cut, strength=strength, modelled=modelled)
+        return replace(cut, strength=strength, z=float(scan.z[column, place]))
 
 
 def _crossing(scan: Scan, pair: tuple[int, int], allowed: Array) -> int:

@@ -65,7 +65,7 @@ class Partition:
             )
         groups = plain = overall.effect
         if tree.cut is not None and settings.halves:
-            label = partial(_estimating_leaf, tree, search.halves)
+            label = partial(_of_held_rows, tree.assign, search.halves)
             groups = plain = estimator.groups(label, len(tree.leaves()))
         elif tree.cut is not None:
             tree, plain = _distinct(tree, estimator, overall)
@@ -153,7 +153,7 @@ class Partition:
         """Ranks the other rows by the discovery model's predicted effect."""
         rank = partial(self.discovery_model.effects, scale=self.study.scale)
         edges = np.quantile(rank(self.held), np.arange(1, count) / count)
-        return partial(_benefit_label, rank, self.search.halves, edges)
+        return partial(_of_held_rows, partial(_between, edges, rank), self.search.halves)
 
     def conformal(self) -> Calibration:
         return Calibration.of(self.discovery_model, self.tree, self.held)
@@ -191,9 +191,9 @@ def _distinct(
     return tree, overall.effect
 
 
-def _estimating_leaf(tree: Tree, halves: Halves, rows: Rows) -> Array:
-    return np.where(halves.discovery(rows), -1, tree.assign(rows))
+def _of_held_rows(label: Label, halves: Halves, rows: Rows) -> Array:
+    return np.where(halves.discovery(rows), -1, label(rows))
 
 
-def _benefit_label(rank: Label, halves: Halves, edges: Array, rows: Rows) -> Array:
-    return np.where(halves.discovery(rows), -1, np.searchsorted(edges, rank(rows)))
+def _between(edges: Array, rank: Label, rows: Rows) -> Array:
+    return np.searchsorted(edges, rank(rows))

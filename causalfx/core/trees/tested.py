@@ -75,7 +75,7 @@ def merged(tree: Tree, groups: Estimates) -> Tree:
 def given_selection(z: float, least: float) -> tuple[float, float]:
     """The mean and variance of a gap's true size, given that it shows only if |z| > `least`.
 
-    They are those of its conditional likelihood, under a flat prior (Yekutieli 2012).
+    They are those of its conditional likelihood, under a flat prior.
     """
     sizes = z + np.linspace(-12, 8, 401) * np.sign(z)
     shown = np.logaddexp(special.log_ndtr(sizes - least), special.log_ndtr(-sizes - least))
@@ -99,8 +99,9 @@ def after_selection(tree: Tree, groups: Estimates, margin: float) -> Estimates:
         )
         each, loadings = _gaps(groups, *sides)
         best = np.argmax(np.abs(each))
-        z, own = each[best], node.cut.margin if path else margin
-        least = np.sqrt(max(z**2 - own, 0))
+        z, least = each[best], 0.0  # a cut that only the model proposed had no test to pass
+        if (spare := node.cut.strength if path else margin) >= 0:
+            least = abs(z) * np.sqrt(max(1 - spare / (node.cut.z**2 + 1e-300), 0))
         if all(child.cut is None for child in node.children):
             least = max(least, min(_apart(len(each)), abs(z)))
         mean, variance = given_selection(z, least)

@@ -30,16 +30,11 @@ class Cut:
     threshold: float = np.nan
     levels: tuple[int, ...] = ()
     strength: float = -np.inf  # by how much its node's squared z statistic passed its test
-    modelled: bool = False  # whether the model would have proposed it without a test
+    z: float = 0.0  # of the scores on its two sides
 
     @property
     def tested(self) -> bool:
         return self.strength >= 0
-
-    @property
-    def margin(self) -> float:
-        """How far its squared z statistic could have fallen, and the cut still have been made."""
-        return np.inf if self.modelled else max(self.strength, 0)
 
     def goes_left(self, splitters: Array) -> Array:
         values = splitters[:, self.column]
@@ -142,6 +137,10 @@ class Tree:
 
     def leaves(self) -> list[Path]:
         return [path for path, node in self.nodes() if node.cut is None]
+
+    def columns(self) -> list[int]:
+        """The splitters that it cuts."""
+        return [node.cut.column for _, node in self.nodes() if node.cut]
 
     def assign(self, rows: Rows) -> Array:
         """Each row's leaf, counted from 0."""

@@ -12,7 +12,7 @@ from causalfx.core.model.gaps import Gaps
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.data.rows import Array, Rows
 from causalfx.errors import DataError, listing
-from causalfx.formula.treatment import Treatment
+from causalfx.formula.treatment import Treatment, each_apart
 
 TAIL = 0.025  # of the observed doses, left out of the default range at each end
 LEAST_ROWS = 5  # between two gaps, for a curve to be reported there
@@ -134,7 +134,7 @@ class Doses:
         return np.column_stack([t.to_core(column) for t, column in zip(self.treatments, doses.T)])
 
     def keys(self, doses: Array) -> dict[str, Any]:
-        pairs = (pair for each, own in zip(self.treatments, doses.T) for pair in each.apart(own))
+        pairs = each_apart(self.treatments, doses)
         return {treatment.name: treatment.show(own) for treatment, own in pairs}
 
     @cached_property

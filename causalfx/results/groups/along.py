@@ -14,12 +14,12 @@ from causalfx.errors import CausalfxError
 from causalfx.formula.column_summary import FEW_VALUES
 from causalfx.formula.source import Source
 from causalfx.formula.treatment import Treatment
+from causalfx.results.curve.doses import TAIL
 
 POINTS = 40
-TAIL = 0.025
 
 
-def curve(
+def curve_along(
     source: Source, partition: Partition, column: str, at: Any
 ) -> tuple[Array, Estimates] | None:
     """The column's values and the effects there, or None if it has only levels."""

@@ -55,7 +55,7 @@ class Policy(common.Reported):
         with one_blas_thread():
             self._plans = Plans(partition, cost, 1 if goal == "max" else -1, max_depth)
             self._rule = self._plans.rule(budget or 1.0)
-            self._gains = self._plans.gains([budget or 1.0])
+            self._gains = self._plans.gains({budget or 1.0: self._rule})
         self.nobs, self.warnings = about.nobs, warnings
 
     def assign(self, data: Any = None) -> pd.Series:
@@ -70,8 +70,8 @@ class Policy(common.Reported):
         True
         """
         treatment = self._about.treatments[0]
-        used = [node.cut.column for _, node in self._rule.tree.nodes() if node.cut]
-        encoder, sample = self._about.encoder.restricted(used, False), self._partition.study.sample
+        encoder = self._about.encoder.restricted(self._rule.tree.columns(), False)
+        sample = self._partition.study.sample
         labels = pd.Series(treatment.levels).to_numpy()
         measure = partial(_labelled, self._rule, treatment.name, labels)
         return per_row.answer(data, self._source, sample, encoder, measure)[treatment.name]
@@ -156,7 +156,8 @@ class Policy(common.Reported):
         """
         check_level(level)
         with one_blas_thread():
-            gains = self._plans.gains(PLOTTED_BUDGETS.tolist())[:: len(VERSUS)]
+            rules = {budget: self._plans.rule(budget) for budget in PLOTTED_BUDGETS.tolist()}
+            gains = self._plans.gains(rules)[:: len(VERSUS)]
         interval, band = (np.array(gains.interval(level, uniform)) for uniform in (False, True))
         line = curve_plots.Series("Estimate", PLOTTED_BUDGETS, gains.value, interval, band)
         gain = f"Net gain in {common.outcome_words(self._about)} for each row"

@@ -25,7 +25,8 @@ from causalfx.results.common import (
     tests_table,
     warn,
 )
-from causalfx.results.groups import along, per_row, views
+from causalfx.results.groups import per_row, views
+from causalfx.results.groups.along import curve_along
 from causalfx.results.groups.named import check_not_predicted, own_leaves
 from causalfx.results.groups.policy import Policy
 from causalfx.results.groups.rules import Rules
@@ -158,8 +159,7 @@ class Subgroups(Reported):
         True
         """
         tree = self._partition.tree
-        used = [node.cut.column for _, node in tree.nodes() if node.cut]
-        return self._per_row(data, partial(per_row.groups_of, tree), used)["subgroup"]
+        return self._per_row(data, partial(per_row.groups_of, tree), tree.columns())["subgroup"]
 
     def predict(self, data: Any = None) -> pd.Series | pd.DataFrame:
         """Each row's estimated effect, which is finer than its group's.
@@ -232,6 +232,9 @@ class Subgroups(Reported):
         >>> tree.effects("group")["group"].tolist()
         ['a', 'b', 'c', 'd']
         """
+        return self._table(*self._named(by), level, uniform)
+
+    def _named(self, by: Any) -> tuple[dict[str, Any], Estimates]:
         name, labels, label = self._source.grouping(by)
         partition, is_column = self._partition, self._source.is_column(by)
         leaves = own_leaves(partition, label)
@@ -242,7 +245,7 @@ class Subgroups(Reported):
         else:  # which keep their allowance for having been found
             estimates = partition.groups[self._table.rows_of(leaves)]
             counts = partition.counts.sum(1)[leaves]
-        return self._table({key_name(name): labels, "n": counts}, estimates, level, uniform)
+        return {key_name(name): labels, "n": counts}, estimates
 
     def effect_curve(
         self, column: str, *, at: Any = None, level: float = 0.95, uniform: bool = False
@@ -266,9 +269,14 @@ class Subgroups(Reported):
         >>> bool(curve.conf_high[0] < curve.conf_low[1])
         True
         """
-        if (found := along.curve(self._source, self._partition, column, at)) is None:
-            return self.effects(column, level=level, uniform=uniform).drop(columns="n")
-        return self._table({key_name(column): found[0]}, found[1], level, uniform)
+        return self._table(*self._along(column, at), level, uniform)
+
+    def _along(self, column: str, at: Any = None) -> tuple[dict[str, Any], Estimates]:
+        key = key_name(column)
+        if (found := curve_along(self._source, self._partition, column, at)) is not None:
+            return {key: found[0]}, found[1]
+        keys, estimates = self._named(column)
+        return {key: keys[key]}, estimates
 
     def policy(
         self, cost: float = 0, budget: float | None = None, goal: str = "max", *, max_depth: int = 2
@@ -512,7 +520,8 @@ class Subgroups(Reported):
         if (kind == "curve") != (along is not None):
             raise CausalfxError("Pass kind='curve' and along= together, as in along='age'.")
         if along is not None:
-            table, band = (self.effect_curve(along, level=level, uniform=u) for u in (False, True))
+            curve = self._along(along)
+            table, band = (self._table(*curve, level, uniform) for uniform in (False, True))
             return views.plot_curve(ax, self._table, along, table, band, level)
         table = self.conf_int(level=level)
         return views.plot(ax, kind, self._table, self._partition, self._rules, table, level)

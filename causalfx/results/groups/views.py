@@ -172,10 +172,9 @@ def plot(
 ) -> Any:
     phrase, ratio = _words(tables)[2], partition.study.scale == "ratio"
     arms = [f"{numbers.label(arm)}: " for arm in tables.arms] or [""]
-    table = table.assign(_arm=arms * len(partition.counts))
     labels = [
-        f"{row['_arm']}{row['subgroup']}. {row['rule']} (n = {row['n']:,})"
-        for row in table.to_dict("records")
+        f"{arm}{row['subgroup']}. {row['rule']} (n = {row['n']:,})"
+        for arm, row in zip(arms * len(partition.counts), table.to_dict("records"))
     ]
     if kind == "forest":
         estimate, low, high = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
