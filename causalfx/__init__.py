@@ -1,7 +1,7 @@
 """Causal effects from R-style formulas: dose-response curves and subgroups."""
 
 from causalfx import datasets, methods
-from causalfx.api import compare, dose_response, partition, subgroups
+from causalfx.api import compare, dose_response, partition, pool, subgroups
 from causalfx.core.nuisance.outside import EffectLearner
 from causalfx.errors import CausalfxError, CausalfxWarning, DataError, FormulaError
 from causalfx.results.curve.dose_response import DoseResponse
@@ -22,5 +22,6 @@ __all__ = [
     "dose_response",
     "methods",
     "partition",
+    "pool",
     "subgroups",
 ]

@@ -1,10 +1,11 @@
 """The public calls. They connect the layers: formula, then core, then results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from causalfx import arguments
+from causalfx.completion import complete_designs
 from causalfx.core.model.choose_family import choose_family
 from causalfx.core.model.treatment import reporting_basis
 from causalfx.core.nuisance.nuisances import Nuisances
@@ -13,7 +14,7 @@ from causalfx.core.trees.partition import Partition
 from causalfx.data.chunks import one_blas_thread
 from causalfx.data.progress import reporting
 from causalfx.errors import CausalfxError
-from causalfx.formula.design import build_design
+from causalfx.formula.design import Description, Design
 from causalfx.formula.frames import is_dask, snapshot
 from causalfx.formula.roles import Request
 from causalfx.formula.source import Source
@@ -25,8 +26,10 @@ from causalfx.results.common import warn
 from causalfx.results.comparison import Comparison
 from causalfx.results.curve.dose_response import DoseResponse
 from causalfx.results.curve.fitted import Fitted
+from causalfx.results.curve.pooled import Pooled
 from causalfx.results.groups.subgroups import Subgroups
-from causalfx.studies import parts_of, uncensored, with_comparisons, without_unimputed
+from causalfx.results.pool import pooled_result
+from causalfx.studies import parts_of, with_comparisons, without_unimputed
 
 UNTESTED = (
     "R2P's splits are untested, and were chosen on the rows that estimate them. It often finds "
@@ -83,10 +86,11 @@ def dose_response(
         fixed effects it defaults to their levels, except under "linear".
     strata : str, optional
         A column of survey strata, within which the clusters, or else the rows, were drawn.
-    missing : {"drop", "raise"}
-        What to do with incomplete rows. The summary counts those that are dropped.
+    missing : {"drop", "adjust", "raise"}
+        What to do with incomplete rows. "adjust" uses those that lack covariates or the outcome,
+        assuming that these are missing at random. The summary counts any that are dropped.
     seed : int
-        Fixes the folds and subsamples.
+        Fixes the folds, subsamples and imputations.
     progress : bool, optional
         By default a bar appears after two seconds, in a terminal or a notebook.
 
@@ -118,28 +122,38 @@ def dose_response(
         absorbs=chosen.takes_fixed_effects and learner is None and propensity is None,
     )
     with one_blas_thread(), reporting(progress):
-        design = uncensored(build_design(request, data, missing, seed))
-        about = design.description
+        designs = complete_designs(request, data, missing, seed)
+        about, sample = designs[0].description, designs[0].sample
         arguments.check_binary_options(about, learner, propensity, target)
         arguments.check_curve_treatment(chosen, about, propensity, target)
-        written = WrittenTerms.of(design) if chosen.as_written else None
-        resolved = choose_family(family, design.sample, flexible=not chosen.as_written)
-        study = Study(design.sample, resolved, learner, classifier, target, written)
-        studies = [
-            with_comparisons(about, replace(study, sample=part), chosen.flexible, where)
-            for where, part in parts_of(design, least).items()
-        ]
-        arguments.check_by_keeps_controls(about, design.sample, studies)
-        about = without_unimputed(about, studies)
-        nuisances = [
-            Nuisances.fit(s, reporting_basis(s.sample), flexible=chosen.flexible) for s in studies
-        ]
-        curves = [chosen.fit(*pair) for pair in zip(studies, nuisances)]
-        fits = Fitted.each(about, design.sample.subsample.level, studies, nuisances, curves)
+        resolved = choose_family(family, sample, flexible=not chosen.as_written)
+        study = Study(sample, resolved, learner, classifier, target)
+        abouts, each = zip(*(_curves(design, study, chosen, least) for design in designs))
+        about, fits = abouts[0], list(map(Pooled.of, zip(*each)))
         notes = [*about.notes, *(note for fit in fits for note in curve_notes(about, fit))]
     for note in notes:
         warn(note)
     return DoseResponse(about, chosen, fits, notes)
+
+
+def _curves(
+    design: Design, asked: Study, method: CurveMethod, least_arm_rows: int
+) -> tuple[Description, list[Fitted]]:
+    """One for each level of `by`."""
+    about, written = design.description, WrittenTerms.of(design) if method.as_written else None
+    studies = [
+        with_comparisons(
+            about, replace(asked, sample=part, written=written), method.flexible, where
+        )
+        for where, part in parts_of(design, least_arm_rows).items()
+    ]
+    arguments.check_by_keeps_controls(about, design.sample, studies)
+    about = without_unimputed(about, studies)
+    nuisances = [
+        Nuisances.fit(s, reporting_basis(s.sample), flexible=method.flexible) for s in studies
+    ]
+    curves = [method.fit(*pair) for pair in zip(studies, nuisances)]
+    return about, Fitted.each(about, design.sample.subsample.level, studies, nuisances, curves)
 
 
 def subgroups(
@@ -263,14 +277,13 @@ def _grow(
     request = replace(request, absorbs=request.treated and settings.tested and built_in)
     data = snapshot(data)  # the result goes back to the rows for later questions
     with one_blas_thread(), reporting(progress):
-        design = uncensored(build_design(request, data, missing, seed))
+        design, *others = complete_designs(request, data, missing, seed)
         about, sample = design.description, design.sample
         arguments.check_tree(settings, about, sample.schema, scale)
         arguments.check_binary_options(
             about, learner, request.propensity if classifier is None else classifier, target
         )
-        if about.treatments:
-            arguments.check_part(about, sample, "")
+        arguments.check_part(about, sample, "")
         labels = about.encoder.levels.labels
         level_counts = tuple(len(labels.get(variable, ())) for variable in about.encoder.splitters)
         resolved = choose_family(family, sample)
@@ -279,11 +292,34 @@ def _grow(
         study = Study(sample, resolved, learner, classifier, target, scale=scale)
         study = with_comparisons(about, study, may_impute=True)
         about = without_unimputed(about, [study])
-        found = Partition.fit(study, settings, level_counts)
+        found = Partition.fit(study, settings, level_counts, [each.sample for each in others])
         notes = [UNTESTED] * (not settings.tested) + [*about.notes, *partition_notes(about, found)]
     for note in notes:
         warn(note)
     return Subgroups(about, Source(data, design.frame, about.encoder), found, notes)
+
+
+def pool(fits: Iterable[DoseResponse]) -> DoseResponse:
+    """Combine fits to several imputations of the same rows, by Rubin's rules.
+
+    Parameters
+    ----------
+    fits : sequence of DoseResponse
+        Two or more, from the same call of `dose_response` on each imputed data set.
+
+    Returns
+    -------
+    DoseResponse
+
+    Examples
+    --------
+    >>> from causalfx import datasets, dose_response, pool
+    >>> data = datasets.simulate("kink", 200).data
+    >>> imputed = [data.assign(x2=data.x2.mask(data.index < 20, fill)) for fill in (-1, 0, 1)]
+    >>> pool(dose_response("y ~ treat(dose) + x1 + x2", each) for each in imputed).nobs
+    200
+    """
+    return pooled_result(fits)
 
 
 def compare(fits: Any, *, at: Any = None, stars: bool = False, level: float = 0.95) -> Comparison:

@@ -148,8 +148,10 @@ def check_tree(settings: Any, about: Description, schema: Schema, scale: str) ->
 
 def check_part(about: Description, sample: Sample, where: str, least: int = LEAST_ARM_ROWS) -> None:
     """One curve's rows must support a fit by themselves."""
-    rows, first = sample.subsample, about.treatments[0]
     check_enough(sample.count, where)
+    if not about.treatments:
+        return
+    rows, first = sample.subsample, about.treatments[0]
     if about.encoder.clusters and where:
         check_clusters(sample.units, about.encoder.clusters[0].column + where)
         for way, crossed in zip(about.encoder.clusters[1:], rows.crossed.T):

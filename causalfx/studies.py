@@ -6,19 +6,11 @@ from functools import partial
 import numpy as np
 
 from causalfx import arguments
-from causalfx.core.nuisance.censoring import with_pseudo_outcomes
 from causalfx.core.nuisance.study import Study
 from causalfx.core.panel.comparisons import Comparisons
 from causalfx.data.rows import Array, Rows, Sample, tails
 from causalfx.errors import CausalfxError
 from causalfx.formula.design import Description, Design
-
-
-def uncensored(design: Design) -> Design:
-    """With pseudo-outcomes in the place of any censored times."""
-    if (follow_up := design.sample.schema.follow_up) is None:
-        return design
-    return replace(design, sample=with_pseudo_outcomes(design.sample, follow_up))
 
 
 def _at_level(number: int, rows: Rows) -> Array:

@@ -19,7 +19,8 @@ MAY_IMPORT = {
     "datasets": {"formula", "core", "report"},
     "arguments": {"formula", "core", "methods"},
     "studies": {"formula", "core", "arguments"},
-    "api": {"formula", "core", "results", "methods", "arguments", "studies"},
+    "completion": {"formula", "core", "studies"},
+    "api": {"formula", "core", "results", "methods", "arguments", "studies", "completion"},
 }
 
 

@@ -148,6 +148,7 @@ class Schema:
     panel: Panel | None  # if there are fixed effects
     follow_up: FollowUp | None  # if the outcome is a censored time
     rate: bool  # whether the outcome is a count over an exposure
+    pseudo: bool = False  # whether the outcomes are right only on average
 
     def clusters(self, rows: Rows) -> Clusters:
         return Clusters(rows.unit, rows.crossed, self.clustered, self.strata, rows.absorbed)
@@ -198,6 +199,12 @@ class Sample:
         subsample = _without_covariates(self.subsample)
         return replace(self, chunks=chunks, subsample=subsample, schema=schema)
 
+    def with_outcomes(self, outcomes: Array, schema: Schema) -> Sample:
+        """With other outcomes, which are given by position."""
+        swap = partial(_with_outcomes, outcomes)
+        chunks, subsample = self.chunks.map(swap), swap(self.subsample)
+        return replace(self, chunks=chunks, subsample=subsample, schema=schema)
+
     def of(self, rows: Rows) -> Sample:
         """A sample like this one that holds `rows` alone."""
         units = len(np.unique(rows.unit)) if self.schema.clustered else len(rows)
@@ -220,6 +227,10 @@ def _sum_over_batches(measure: Callable[[Rows], Any], rows: Rows) -> Any:
 
 def _filter(keep: Callable[[Rows], Array], rows: Rows) -> Rows:
     return rows[keep(rows)]
+
+
+def _with_outcomes(outcomes: Array, rows: Rows) -> Rows:
+    return replace(rows, outcome=outcomes[rows.position])
 
 
 def _without_covariates(rows: Rows) -> Rows:

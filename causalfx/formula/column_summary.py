@@ -1,6 +1,7 @@
 """The first pass: which rows are complete, and what each column holds in them."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -16,6 +17,7 @@ from causalfx.formula.frames import as_codes, as_numbers
 
 MOST_LEVELS = 2000
 FEW_VALUES = 5  # a treatment with no more values than this is taken as levels
+MOST_REASONS = 12
 TEXT_KINDS = ("text", "category", "ordered")
 
 
@@ -170,7 +172,12 @@ class ColumnSummary:
     @cached_property
     def reasons(self) -> str:
         """Why rows were dropped, such as "bmi missing in 31, 2 empty"."""
-        return ", ".join(
-            f"{why} in {count:,}" if why != "empty" else f"{count:,} empty"
-            for why, count in self.dropped.most_common(12)
-        ) + (", and others" if len(self.dropped) > 12 else "")
+        return reasons_in_words(self.dropped)
+
+
+def reasons_in_words(counts: Mapping[str, int]) -> str:
+    found = +Counter(counts)
+    return ", ".join(
+        f"{why} in {count:,}" if why != "empty" else f"{count:,} empty"
+        for why, count in found.most_common(MOST_REASONS)
+    ) + (", and others" if len(found) > MOST_REASONS else "")

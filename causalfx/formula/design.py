@@ -9,10 +9,11 @@ import pandas as pd
 
 from causalfx.data.chunks import Chunks
 from causalfx.data.rows import Sample, Schema, with_tails
-from causalfx.errors import DataError, FormulaError, check_count, check_option, listing
+from causalfx.errors import DataError, FormulaError, listing
 from causalfx.formula import design_checks as checks
 from causalfx.formula.adoption import Factors
 from causalfx.formula.column_summary import FEW_VALUES, ColumnSummary, Reader
+from causalfx.formula.dropped import dropped_note
 from causalfx.formula.encoder import Encoder, Levels
 from causalfx.formula.factors import Variable
 from causalfx.formula.fixed_effects import absorbing, too_fine, unabsorbed_note, with_clusters
@@ -54,6 +55,9 @@ class Description:
     censored: bool  # whether the outcome is a time to an event
     adopts_control: bool  # whether the arm that units take up over time is the reference
     notes: tuple[str, ...]
+    incomplete: str = ""  # how many of the rows used have gaps, and in what
+    unobserved: int = 0  # how many of them lack the outcome
+    imputations: int = 0
 
 
 @dataclass(frozen=True)
@@ -64,13 +68,18 @@ class Design:
     dose_terms: tuple[Term, ...]
 
 
-def build_design(request: Request, data: Any, missing: str, seed: int) -> Design:
-    check_option("missing", missing, ["drop", "raise"])
-    check_count("seed", seed, 0)
+def read(request: Request, data: Any) -> tuple[Roles, Frame]:
     roles = Roles.of(request, column_names(data))
     checks.check_absorbs(roles, request)
     frame = Frame.of(data, list(dict.fromkeys(variable.column for variable in roles.variables)))
-    roles, frame = as_plain_columns(roles, frame)
+    return as_plain_columns(roles, frame)
+
+
+def build_design(request: Request, data: Any, missing: str, seed: int) -> Design:
+    return design_of(request, *read(request, data), missing, seed)
+
+
+def design_of(request: Request, roles: Roles, frame: Frame, missing: str, seed: int) -> Design:
     kinds = {variable.column: frame.kind(variable.column) for variable in roles.variables}
     checks.check_kinds(roles, kinds)
     reader = Reader(tuple(roles.variables), kinds, roles.weights)
@@ -86,6 +95,7 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
         roles, fine = absorbing(roles, summary, request, fine), []
     checks.check_summary(roles, reader, summary)
 
+    unlike = dropped_note(partitions, reader, summary, roles.modelled) if missing == "drop" else []
     roles, levels = _levels(roles, reader, summary, frame, request.least_arm_rows)
     partitions = partitions.zip(np.cumsum([0] + [part.kept for part in summaries]).tolist())
     share = subsample_share(roles, summary)
@@ -111,7 +121,8 @@ def build_design(request: Request, data: Any, missing: str, seed: int) -> Design
     schema, notes = describe_schema(
         roles, encoder, summary, chunks, subsample, treatments, terms, adoption
     )
-    notes += cluster_notes + checks.check_subsample(roles, encoder, subsample, treatments, terms)
+    notes += unlike + cluster_notes
+    notes += checks.check_subsample(roles, encoder, subsample, treatments, terms)
     if request.treated and not (request.as_written or roles.propensity):
         notes += unabsorbed_note(fine)
     description = _describe(

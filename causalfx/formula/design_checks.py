@@ -56,7 +56,8 @@ def check_absorbs(roles: Roles, request: Request) -> None:
 def check_complete(summary: ColumnSummary, missing: str) -> None:
     if missing == "raise" and set(summary.dropped) - {"zero weight"}:
         raise DataError(
-            f"Some rows are incomplete ({summary.reasons}). Fill them in, or pass missing='drop'."
+            f"Some rows are incomplete ({summary.reasons}). Fill them in, or pass missing='drop' "
+            "or 'adjust'."
         )
     check_enough(summary.kept, f" of {summary.rows:,} ({summary.reasons})" * bool(summary.dropped))
 
@@ -101,7 +102,8 @@ def check_enough(rows: int, context: str = "") -> None:
     if rows < LEAST_ROWS:
         raise DataError(
             f"Only {rows} complete rows remain{context}, and at least {LEAST_ROWS} are needed for "
-            "an honest interval. Use more rows, or leave out a column with many missing values."
+            "an honest interval. Use more rows, pass missing='adjust', or leave out a column with "
+            "many missing values."
         )
 
 
@@ -212,7 +214,7 @@ def notes(roles: Roles, summary: ColumnSummary, clusters: int | None) -> list[st
     if summary.kept < summary.rows / 2:
         found.append(
             f"{1 - summary.kept / summary.rows:.0%} of the rows were dropped ({summary.reasons}), "
-            "so the result describes the rest. Consider leaving out or imputing that column."
+            "so the result describes the rest. Consider missing='adjust'."
         )
     if clusters is not None and clusters < FEW_CLUSTERS:
         found.append(

@@ -61,6 +61,7 @@ class Frame:
     table: Any  # pandas or Dask
     origin: Array | None = None  # the caller's row for each row, if cells were taken apart
     outcomes: tuple[str, ...] = ()  # the caller's columns, if the outcome was made from them
+    imputed: bool = False  # whether some covariates are not the caller's own
 
     @staticmethod
     def of(data: Any, columns: list[str]) -> Frame:

@@ -106,8 +106,7 @@ class Roles:
         return {*self.clusters, *self.parsed.absorbed, *filter(None, [self.strata])}
 
     @property
-    def variables(self) -> list[Variable]:
-        terms = [(self.parsed.outcome,), *self.parsed.dose_terms, *self.parsed.covariates]
+    def _others(self) -> list[Variable]:
         others = (
             *self.parsed.absorbed,
             *(self.parsed.offset.variables if self.parsed.offset else ()),
@@ -118,7 +117,22 @@ class Roles:
             self.by,
             *self.propensity.values(),
         )
-        return list(dict.fromkeys(_columns(terms) + [v for v in others if isinstance(v, Variable)]))
+        return [variable for variable in others if isinstance(variable, Variable)]
+
+    @property
+    def modelled(self) -> list[Variable]:
+        """Those of the outcome, the treatments and the covariates."""
+        return _columns([(self.parsed.outcome,), *self.parsed.dose_terms, *self.parsed.covariates])
+
+    @property
+    def variables(self) -> list[Variable]:
+        return list(dict.fromkeys(self.modelled + self._others))
+
+    @property
+    def indispensable(self) -> list[Variable]:
+        """Without which a row is dropped even under missing="adjust"."""
+        time = [self.parsed.outcome] if self.follow_up else []
+        return _columns([self.parsed.treatments, time]) + self._others
 
     def with_arms(self) -> Roles:
         """Read the treatments as levels. Their expressions, such as I(dose**2), stay numeric."""

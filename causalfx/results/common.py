@@ -157,7 +157,16 @@ def rows_words(about: Description) -> str:
         words += f", in {len(about.encoder.levels.labels[strata]):,} strata of {strata.column}"
     if about.encoder.weights:
         words += f", weighted by {about.encoder.weights.column}"
+    if about.incomplete:
+        words += f", {about.incomplete}"
     return words + (f", {about.dropped:,} dropped ({about.reasons})" if about.dropped else "")
+
+
+def missing_words(about: Description) -> list[str]:
+    """How any gaps were dealt with."""
+    pooled = f"{about.imputations} imputations are pooled by Rubin's rules."
+    pseudo = "Missing outcomes are allowed for by doubly robust pseudo-outcomes."
+    return [pooled] * bool(about.imputations) + [pseudo] * bool(about.unobserved)
 
 
 def adjusted_words(about: Description) -> str:
@@ -168,7 +177,9 @@ def adjusted_words(about: Description) -> str:
 
 def assumption(about: Description) -> str:
     censoring = " Given the treatment and any covariates, censoring says nothing about the event."
-    return _no_confounding(about) + censoring * about.censored
+    gaps = " Values are missing at random: whether one is missing depends only on those recorded."
+    has_gaps = bool(about.imputations or about.unobserved)
+    return _no_confounding(about) + censoring * about.censored + gaps * has_gaps
 
 
 def _no_confounding(about: Description) -> str:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalfx.core.inference.estimates import Estimates
+from causalfx.core.inference.estimates import Estimates, rubins_rules
 from causalfx.data.rows import Array
+from causalfx.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,15 @@ class Coefficients:
             [flat[k] for k in kept],
             coef.combine(np.linalg.pinv(coordinates[:, kept]) / size[kept, None]),
         )
+
+    @staticmethod
+    def pooled(each: list[Coefficients]) -> Coefficients:
+        if any(own.names != each[0].names for own in each):
+            raise DataError(
+                "The imputations have different terms, as when one lacks a level of a factor, so "
+                "their coefficients cannot be pooled. Merge rare levels, or use average_effect()."
+            )
+        return Coefficients(each[0].names, rubins_rules([own.estimates for own in each]))
 
     def without_intercept(self) -> Coefficients:
         return Coefficients(self.names[1:], self.estimates[1:])

@@ -49,31 +49,38 @@ class Estimates:
 
     value: Array
     loading: Array
-    df: float | Array = np.inf
+    df: float | Array = np.inf  # as if no value were missing
+    imputations: int = 0  # so many first columns of the loading are the spread between them
 
     def __getitem__(self, which: Any) -> Estimates:
         df = np.broadcast_to(self.df, self.value.shape)[which]
-        return Estimates(self.value[which], self.loading[which], df)
+        return Estimates(self.value[which], self.loading[which], df, self.imputations)
 
     def __sub__(self, other: Estimates) -> Estimates:
         df = np.minimum(self.df, other.df)
-        return Estimates(self.value - other.value, self.loading - other.loading, df)
+        return Estimates(
+            self.value - other.value, self.loading - other.loading, df, self.imputations
+        )
 
     @staticmethod
     def stack(parts: Sequence[Estimates]) -> Estimates:
         df = np.concatenate([np.broadcast_to(part.df, part.value.shape) for part in parts])
         values = np.concatenate([part.value for part in parts])
-        return Estimates(values, np.vstack([part.loading for part in parts]), df)
+        loading = np.vstack([part.loading for part in parts])
+        return Estimates(values, loading, df, parts[0].imputations)
 
     @staticmethod
     def side_by_side(parts: Sequence[Estimates]) -> Estimates:
         """For one table of estimates that are not to be compared with each other."""
-        apart = Estimates.stack([replace(part, loading=part.std_error[:, None]) for part in parts])
+        apart = Estimates.stack(
+            [Estimates(part.value, part.std_error[:, None], part.freedom) for part in parts]
+        )
         return replace(apart, loading=np.diag(apart.loading[:, 0]))
 
     def combine(self, matrix: Array) -> Estimates:
         """One weighted sum of the values for each row of `matrix`."""
-        return Estimates(matrix @ self.value, matrix @ self.loading, float(np.min(self.df)))
+        df = float(np.min(self.df))
+        return Estimates(matrix @ self.value, matrix @ self.loading, df, self.imputations)
 
     def mapped(self, value: Array, derivative: Array) -> Estimates:
         """A function of each value, by the delta method."""
@@ -90,10 +97,20 @@ class Estimates:
     def std_error(self) -> Array:
         return np.linalg.norm(self.loading, axis=1)
 
+    @property
+    def freedom(self) -> float | Array:
+        """The degrees of freedom, less what any imputations cost (Barnard and Rubin)."""
+        if not self.imputations:
+            return self.df
+        between = np.sum(self.loading[:, : self.imputations] ** 2, axis=1)
+        lost, df = between / (self.std_error**2 + 1e-300), np.minimum(self.df, 1e9)
+        observed = np.maximum(df * (df + 1) / (df + 3) * (1 - lost), 1)
+        return 1 / (lost**2 / (self.imputations - 1) + 1 / observed)
+
     def standard_draws(self) -> Array:
         """What `loading` multiplies, with the t distribution's tails. Always the same draws."""
         rng = np.random.default_rng(0)
-        df = min(float(np.min(self.df)), 1e9)
+        df = min(float(np.min(self.freedom)), 1e9)
         spread = (
             np.sqrt(special.chdtri(df, (np.arange(DRAWS) + 0.5) / DRAWS) / df) if df < 500 else 1
         )
@@ -102,7 +119,7 @@ class Estimates:
     def critical(self, level: float, uniform: bool = False) -> Array:
         """How many standard errors an interval, or a band for all the values, must reach."""
         check_level(level)
-        pointwise = special.stdtrit(self.df, (1 + level) / 2)
+        pointwise = special.stdtrit(self.freedom, (1 + level) / 2)
         if not uniform or len(self.value) == 1:
             return pointwise
         directions = self.loading / np.maximum(self.std_error, 1e-100)[:, None]
@@ -117,7 +134,19 @@ class Estimates:
 
     def p_values(self) -> Array:
         """Of the null that each value is zero."""
-        return 2 * special.stdtr(self.df, -np.abs(self.value) / np.maximum(self.std_error, 1e-300))
+        statistic = np.abs(self.value) / np.maximum(self.std_error, 1e-300)
+        return 2 * special.stdtr(self.freedom, -statistic)
+
+
+def rubins_rules(parts: Sequence[Estimates]) -> Estimates:
+    """Pool the same estimates from each imputation. One alone is left as it is."""
+    if (count := len(parts)) == 1:
+        return parts[0]
+    values = np.array([part.value for part in parts])
+    between = (values - values.mean(0)).T * np.sqrt((1 + 1 / count) / (count - 1))
+    within = np.hstack([part.loading for part in parts]) / np.sqrt(count)
+    df = np.min([np.broadcast_to(part.df, part.value.shape) for part in parts], axis=0)
+    return Estimates(values.mean(0), np.c_[between, within], df, count)
 
 
 def wald_test(estimates: Estimates, negligible: float = 0.0) -> tuple[float, float]:
@@ -127,7 +156,7 @@ def wald_test(estimates: Estimates, negligible: float = 0.0) -> tuple[float, flo
     """
     directions, sizes, _ = np.linalg.svd(estimates.loading, full_matrices=False)
     tested = sizes > max(negligible, 1e-7 * sizes.max())
-    count, df = int(tested.sum()), min(float(np.min(estimates.df)), 1e9)
+    count, df = int(tested.sum()), min(float(np.min(estimates.freedom)), 1e9)
     if count == 0 or df - count < 0:
         return np.nan, np.nan
     statistic = np.sum((estimates.value @ directions[:, tested] / sizes[tested]) ** 2) / count

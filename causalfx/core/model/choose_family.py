@@ -17,8 +17,8 @@ MOST_COLUMNS = 20
 def choose_family(name: str, sample: Sample, *, flexible: bool = True) -> Family:
     """A method that is not `flexible` keeps the textbook's choice of least squares or a logit."""
     limits = sample.schema.outcome_limits
-    if sample.schema.follow_up:
-        _need(name, "gaussian", "A censored time's pseudo-outcomes have no link")
+    if sample.schema.pseudo:
+        _need(name, "gaussian", "Pseudo-outcomes, for censored or missing ones, have no link")
         return Family(*limits)
     if sample.schema.rate:
         name = _need(name, "poisson", "offset() is for the log link")

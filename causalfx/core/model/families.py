@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, kl_div, logit
 
 from causalfx.data.rows import Array
 from causalfx.errors import DataError
@@ -43,6 +43,9 @@ class Family:
     def variance_slope(self, mean: Array) -> Array:
         """The derivative of `variance` by the mean."""
         return np.zeros_like(mean)
+
+    def half_deviance(self, outcome: Array, mean: Array) -> Array:
+        return (outcome - mean) ** 2 / 2
 
     def bounds(self, differences: int = 0) -> tuple[float, float]:
         """Of a mean, of a difference between two, or of a difference between two differences."""
@@ -84,6 +87,9 @@ class Binomial(Family):
     def variance_slope(self, mean: Array) -> Array:
         return 1 - 2 * mean
 
+    def half_deviance(self, outcome: Array, mean: Array) -> Array:
+        return kl_div(outcome, mean) + kl_div(1 - outcome, 1 - mean)
+
 
 @dataclass(frozen=True)
 class Poisson(Family):
@@ -121,6 +127,9 @@ class Poisson(Family):
 
     def variance_slope(self, mean: Array) -> Array:
         return 1.0 * (mean < self.knee)
+
+    def half_deviance(self, outcome: Array, mean: Array) -> Array:
+        return kl_div(outcome, mean)
 
 
 BERNOULLI = Binomial(dispersion=1.0)

@@ -206,7 +206,9 @@ class CurveBasis(GridBasis):
         return grid
 
 
-def reporting_basis(sample: Sample) -> ArmBasis | CurveBasis:
+def reporting_basis(sample: Sample) -> TreatmentBasis:
+    if not sample.subsample.dose.size:
+        return TreatmentBasis()
     return ArmBasis.fit(sample) if sample.schema.arms else CurveBasis.fit(sample)
 
 

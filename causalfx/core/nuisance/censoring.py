@@ -1,11 +1,10 @@
 """Censored times as pseudo-outcomes, whose mean given the covariates is the true outcome's.
 
-They are right if either the hazard of the event or that of censoring is (Rubin and van der Laan
-2007). Without censoring they are the outcomes themselves.
+They are right if either the hazard of the event or that of censoring is. Without censoring they are
+the outcomes themselves.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -37,7 +36,7 @@ class Hazard:
         return np.minimum(self.relative[rows][:, self.period] * self.baseline[arm], 1 - 1e-9)
 
 
-def with_pseudo_outcomes(sample: Sample, follow_up: FollowUp) -> Sample:
+def pseudo_outcomes(sample: Sample, follow_up: FollowUp) -> Array:
     """The rows' outcomes are times. They become risks by the horizon, or times up to it."""
     rows, horizon = sample.gather(), follow_up.horizon
     arm = rows.arm if sample.schema.arms else np.zeros(len(rows), int)
@@ -68,15 +67,7 @@ def with_pseudo_outcomes(sample: Sample, follow_up: FollowUp) -> Sample:
         martingale = (place == 0) * event[some, None] - (place >= 0) * hazard
         correction = np.sum(to_come / survival * martingale / uncensored, axis=1)
         pseudo[some] = start + to_come[:, 0] - correction
-    swap, limits = partial(_with_outcome, pseudo), (0.0, follow_up.greatest)
-    schema = replace(sample.schema, binary=False, outcome_limits=limits)
-    return replace(
-        sample, chunks=sample.chunks.map(swap), subsample=swap(sample.subsample), schema=schema
-    )
-
-
-def _with_outcome(outcomes: Array, rows: Rows) -> Rows:
-    return replace(rows, outcome=outcomes[rows.position])
+    return pseudo
 
 
 def _check_horizon(time: Array, event: Array, censored: Array, arm: Array, horizon: float) -> None:
@@ -101,7 +92,7 @@ def _hazard(
 ) -> Hazard:
     """`last` is the last of `count` times at which each row is at risk."""
     period, relative = np.zeros(count, int), np.ones((len(rows), 1))
-    if happened[sample.subsample.position].sum() >= LEAST_EVENTS:
+    if happened[_places(sample, rows)].sum() >= LEAST_EVENTS:
         cuts = np.unique(
             np.quantile(last[happened], np.arange(1, PERIODS) / PERIODS, method="lower")
         )
@@ -123,7 +114,7 @@ def _relative_risks(
     sample: Sample, rows: Rows, period: Array, last: Array, happened: Array
 ) -> Array:
     """From a logit of the event in each period, with a row for each period that a row is in."""
-    count, chosen = period.max() + 1, sample.subsample.position
+    count, chosen = period.max() + 1, _places(sample, rows)
     parts = []
     for number in range(count):
         first, end = np.flatnonzero(period == number)[[0, -1]]
@@ -141,6 +132,11 @@ def _relative_risks(
         for number in range(count)
     ]
     return -np.log1p(-np.transpose(chances))
+
+
+def _places(sample: Sample, rows: Rows) -> Array:
+    """Of the subsample's rows among all the sample's."""
+    return np.searchsorted(rows.position, sample.subsample.position)
 
 
 def _in_period(rows: Rows, number: int) -> Rows:

@@ -13,7 +13,7 @@ import numpy as np
 from causalfx.core.curves import arms
 from causalfx.core.curves.curve import CurveSet, Leftover
 from causalfx.core.curves.slope import partial_slope
-from causalfx.core.inference.estimates import Estimates
+from causalfx.core.inference.estimates import Estimates, rubins_rules
 from causalfx.core.inference.moments import MomentSums, event_sums
 from causalfx.core.nuisance.cross_fitting import CrossFit
 from causalfx.core.nuisance.nuisances import Nuisances
@@ -99,6 +99,7 @@ class ByScores:
     study: Study
     scorer: Scorer
     correction: Correction | None = None
+    others: tuple[ByScores, ...] = ()  # of any further imputations
 
     @staticmethod
     def fit(
@@ -121,6 +122,9 @@ class ByScores:
         return self.weighted(partial(_members, label, count))
 
     def weighted(self, weights: Weights) -> Estimates:
+        return rubins_rules([each._weighted(weights) for each in (self, *self.others)])
+
+    def _weighted(self, weights: Weights) -> Estimates:
         sample = self.study.sample
         slope = sample.subsample.dose.size and not sample.schema.arms
         centre = 0.0 if slope else float(sample.subsample.outcome.mean())

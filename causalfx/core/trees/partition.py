@@ -1,13 +1,14 @@
 """From rows to groups: test for any difference, grow a tree, and estimate its leaves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from causalfx.core.inference.estimates import Estimates
+from causalfx.core.inference.estimates import Estimates, rubins_rules
 from causalfx.core.model.treatment import effect_basis
 from causalfx.core.nuisance.cross_fitting import CrossFit
 from causalfx.core.nuisance.nuisances import Nuisances
@@ -15,6 +16,7 @@ from causalfx.core.nuisance.scores import moment_for
 from causalfx.core.nuisance.study import LEAST_UNITS, Study, informative_units
 from causalfx.core.panel.groups import Label
 from causalfx.core.trees.conformal import Calibration
+from causalfx.core.trees.contrasts import Contrast
 from causalfx.core.trees.effects import EffectModel
 from causalfx.core.trees.estimation import ByScores, Overall, WithinLevels, count_rows
 from causalfx.core.trees.honest import LEAST_ARM_ROWS, LEAST_ROWS, margin_of
@@ -22,11 +24,49 @@ from causalfx.core.trees.search import Halves, Search
 from causalfx.core.trees.tested import after_selection, merged
 from causalfx.core.trees.tree import Tree
 from causalfx.data.chunks import one_blas_thread
-from causalfx.data.rows import Array, Rows, scramble
+from causalfx.data.rows import Array, Rows, Sample, scramble
 from causalfx.errors import DataError
 
 REGROWN_SHARE = 0.8  # of the units, from which a tree on all the rows is grown again
 REGROWN_STREAM = 4
+
+
+class Scored(NamedTuple):
+    """What is known of the effect before any tree is grown."""
+
+    search: Search
+    nuisances: Nuisances
+    estimator: ByScores | WithinLevels
+    overall: Overall
+    scores: list[Contrast]
+    test: tuple[float, float]
+
+    @staticmethod
+    def of(study: Study, settings: Any, level_counts: tuple[int, ...]) -> Scored:
+        search = Search.of(study, level_counts)
+        nuisances = Nuisances.fit(study, effect_basis(study.sample))
+        estimator: ByScores | WithinLevels
+        if study.comparisons:
+            estimator, overall = WithinLevels.fit(study, nuisances)
+        else:
+            folds = (nuisances.cross_fitted if settings.halves else nuisances.held_out)(study)
+            estimator, overall = ByScores.fit(study, nuisances, folds, search)
+        scores = estimator.contrasts(search)
+        return Scored(search, nuisances, estimator, overall, scores, search.any_difference(scores))
+
+    def pooled(self, others: list[Scored]) -> Scored:
+        """With the estimates of further imputations, and the median of all their tests."""
+        if not others:
+            return self
+        estimators: Any = tuple(each.estimator for each in others)
+        effect = rubins_rules([each.overall.effect for each in (self, *others)])
+        statistic, p_value = np.median([each.test for each in (self, *others)], axis=0)
+        assert isinstance(self.estimator, ByScores)
+        return self._replace(
+            estimator=replace(self.estimator, others=estimators),
+            overall=self.overall._replace(effect=effect),
+            test=(statistic, p_value),
+        )
 
 
 @dataclass(frozen=True)
@@ -45,17 +85,14 @@ class Partition:
     allowance: Array  # how far each estimate was moved, since the same rows chose the groups
 
     @staticmethod
-    def fit(study: Study, settings: Any, level_counts: tuple[int, ...]) -> Partition:
-        search = Search.of(study, level_counts)
-        nuisances = Nuisances.fit(study, effect_basis(study.sample))
-        estimator: ByScores | WithinLevels
-        if study.comparisons:
-            estimator, overall = WithinLevels.fit(study, nuisances)
-        else:
-            folds = (nuisances.cross_fitted if settings.halves else nuisances.held_out)(study)
-            estimator, overall = ByScores.fit(study, nuisances, folds, search)
-        scores = estimator.contrasts(search)
-        test, tree = search.any_difference(scores), Tree()
+    def fit(
+        study: Study, settings: Any, level_counts: tuple[int, ...], imputed: Sequence[Sample] = ()
+    ) -> Partition:
+        """The tree is grown on `study`. Any further imputations share in testing and estimating."""
+        first = Scored.of(study, settings, level_counts)
+        others = [Scored.of(study.among(sample), settings, level_counts) for sample in imputed]
+        search, nuisances, estimator, overall, scores, test = first.pooled(others)
+        tree = Tree()
         if not settings.tested or test[1] <= settings.alpha:
             everyone = np.ones(len(search.rows), bool)
             tree = (

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalfx.core.curves.coefficients import Coefficients
 from causalfx.core.inference.estimates import Estimates, check_level
 from causalfx.data.rows import Array
 from causalfx.errors import CausalfxError, DataError, check_option, suggestion
@@ -191,7 +192,8 @@ class DoseResponse(Reported):
         """
         tables = []
         for fit in self._fits:
-            if own := fit.curve.coefficients:
+            if each := [own for one in fit.imputations if (own := one.curve.coefficients)]:
+                own = Coefficients.pooled(each)
                 tables.append(estimates_table({"term": own.names}, own.estimates, level))
             else:
                 self._need_our_model("model()")

@@ -1,10 +1,10 @@
 """Doses found from a curve: the best one, and the one at which the mean reaches a value."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from causalfx.core.inference.estimates import Estimates
 from causalfx.core.inference.shape import best_doses, crossings, threshold_set
 from causalfx.errors import listing
 from causalfx.report.numbers import label
@@ -19,9 +19,7 @@ def optimum_rows(fit: Fitted, sign: int, level: float) -> list[dict[str, Any]]:
     """One row for each treatment."""
     grid = fit.doses.grid(101 if len(fit.doses.treatments) == 1 else 225)
     scores = fit.on_link_scale(grid)
-    best, plausible, peaks = best_doses(
-        Estimates(sign * scores.value, scores.loading, scores.df), level
-    )
+    best, plausible, peaks = best_doses(replace(scores, value=sign * scores.value), level)
     mean = fit.means(grid[[best]]).value[0]
     rows = []
     for treatment, doses in zip(fit.doses.treatments, grid.T):

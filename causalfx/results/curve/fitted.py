@@ -55,6 +55,11 @@ class Fitted:
     def curve(self) -> Curve:
         return self.curves.curves[self.number]
 
+    @property
+    def imputations(self) -> tuple[Fitted, ...]:
+        """The fits that this one pools, or itself."""
+        return (self,)
+
     def on_link_scale(self, doses: Array, *, for_test: bool = False) -> Estimates:
         return self.curves.on_link_scale(self.number, self.doses.to_curve(doses), for_test=for_test)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from causalfx.core.curves.shift import Move, shift_effect
-from causalfx.core.inference.estimates import Estimates
+from causalfx.core.inference.estimates import Estimates, rubins_rules
 from causalfx.data.rows import Array
 from causalfx.errors import DataError
 from causalfx.report.numbers import percent
@@ -14,6 +14,11 @@ MOST_BEYOND = 0.15  # of the rows, that may be moved to doses that no row has
 
 def shifted(fit: Fitted, by: float, times: float) -> tuple[Estimates, str]:
     """The effect of moving each dose to `times * dose + by`, and a note on how it was found."""
+    effects, notes = zip(*(_shifted(each, by, times) for each in fit.imputations))
+    return rubins_rules(effects), notes[0]
+
+
+def _shifted(fit: Fitted, by: float, times: float) -> tuple[Estimates, str]:
     treatment, sample = fit.doses.first, fit.study.sample
     own = treatment.observed
     usual = (own >= treatment.low) & (own <= treatment.high)

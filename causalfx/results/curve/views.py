@@ -43,6 +43,7 @@ def summarise(
         method = curve.label
         assumes = f"Nothing causal: any common cause of {treatment} and {about.outcome} biases it."
     remarks = [f"One curve for each {by.column}, averaged over that level's rows."] if by else []
+    remarks += common.missing_words(about)
     if about.extra_dose_terms and not curve.as_written:
         remarks.append(f"This method already covers {listing(about.extra_dose_terms)}.")
     if first.doses.atom is not None and not curve.as_written:

@@ -26,7 +26,8 @@ type Measure = Callable[[Rows], dict[str, Array]]
 
 def answer(data: Any, source: Source, sample: Sample, encoder: Encoder, measure: Measure) -> Any:
     """For new data, or else the fitted rows. A Dask frame gives a lazy Dask frame."""
-    if data is None and source.frame.origin is not None:  # for each cell, and not each trial
+    # An answer is for each cell and not each trial, and rests on no imputed value.
+    if data is None and (source.frame.origin is not None or source.frame.imputed):
         data = source.data
     if is_dask(data):
         empty = _spread(measure(sample.subsample[:1]), np.array([True, False]), pd.RangeIndex(2))[

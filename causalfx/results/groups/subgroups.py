@@ -307,6 +307,7 @@ class Subgroups(Reported):
                 "policy() needs a treatment with arms, and no fixed effects. Cut a dose into "
                 "levels, or decide from the groups of conf_int()."
             )
+        self._need_own_covariates("policy()")
         fit = self._about, self._source, self._partition, self.warnings
         return Policy(*fit, cost, budget, goal, max_depth)
 
@@ -355,6 +356,7 @@ class Subgroups(Reported):
                 "With fixed effects one regression estimates all the groups, so no row has a "
                 "score of its own. Use effects() for groups that you name."
             )
+        self._need_own_covariates("scores()")
         by_arm = self._table.arms or self._partition.study.scale == "ratio"
         arms = self._about.treatments[0].levels if by_arm else ()
         measure = partial(per_row.scores_of, self._partition, estimator, arms)
@@ -548,14 +550,22 @@ class Subgroups(Reported):
             return "needs independent rows, so it is not offered with cluster= or fixed effects"
         if self._table.arms or self._partition.study.scale == "ratio":
             return "is for a difference between two arms"
-        if self._about.censored or self._partition.study.sample.schema.rate:
-            return "needs each row's own outcome, so takes no censored time or offset()"
+        schema = self._partition.study.sample.schema
+        if schema.pseudo or schema.rate or self._about.imputations:
+            return "needs each row's own values, so takes no censored time, offset() or gaps"
         continuous = self._about.treatments and not self._about.treatments[0].levels
         return "needs two arms, since no row shows its own slope" if continuous else ""
 
     def _need_one_contrast(self, question: str) -> None:
         if self._table.arms:
             raise CausalfxError(f"{question} takes two arms. Fit the control and one other arm.")
+
+    def _need_own_covariates(self, question: str) -> None:
+        if self._about.imputations:
+            raise CausalfxError(
+                f"{question} needs each row's own covariates, and some were imputed. Fit again "
+                "with missing='drop', or decide from the groups of conf_int()."
+            )
 
     def _need_treatment(self, question: str) -> None:
         if not self._about.treatments:

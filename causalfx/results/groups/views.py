@@ -63,7 +63,7 @@ def _method(about: Description, partition: Partition) -> list[str]:
         )
     if study.population != "all" and not study.imputes:
         lines.append(f"Effects are averaged over {common.population_words(about, study)}.")
-    lines += panel.remarks(about, study)
+    lines += panel.remarks(about, study) + common.missing_words(about)
     if settings.tested and partition.tree.cut:
         lines.append(
             "Some rows chose the groups, and only the others estimate them."
