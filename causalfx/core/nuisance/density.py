@@ -19,16 +19,6 @@ GRID = np.linspace(-12, 12, 961)
 TAIL = 0.001  # a dose is unsupported for a row if it lies in a tail this thin
 
 
-def kernel_density(residuals: Array, weight: Array) -> Array:
-    """Of standardised residuals, on GRID."""
-    residuals, step = np.clip(residuals, GRID[0], GRID[-1]), GRID[1] - GRID[0]
-    mass = np.bincount(np.rint((residuals - GRID[0]) / step).astype(int), weight, len(GRID))
-    middle = np.subtract(*np.quantile(residuals, [0.75, 0.25])) / 1.35
-    width = max(0.9 * min(residuals.std(), middle or np.inf) * len(residuals) ** -0.2, step)
-    shape = np.convolve(mass, np.exp(-0.5 * np.minimum((GRID / width) ** 2, 100)), "same")
-    return shape / shape.sum() / step + 1e-12
-
-
 def _on_atom(dose: Dose, rows: Rows) -> Array:
     return 1.0 * dose.on_atom(rows.dose[:, dose.column])
 
@@ -63,7 +53,17 @@ class DoseDensity:
             table = Table(rows)
         location = fit_model(sample.of(rows), table, start, weigh_by=of_covariates)
         residuals = location.held_out_residuals(table) / _spread(location, table)
-        return DoseDensity(dose, location, atom, kernel_density(residuals, rows.weight))
+        residuals = np.clip(residuals, GRID[0], GRID[-1])
+        step = GRID[1] - GRID[0]
+        mass = np.bincount(
+            np.rint((residuals - GRID[0]) / step).astype(int), rows.weight, len(GRID)
+        )
+        middle = np.subtract(*np.quantile(residuals, [0.75, 0.25])) / 1.35
+        width = 0.9 * min(residuals.std(), middle or np.inf) * len(rows) ** -0.2
+        shape = np.convolve(
+            mass, np.exp(-0.5 * np.minimum((GRID / max(width, step)) ** 2, 100)), "same"
+        )
+        return DoseDensity(dose, location, atom, shape / shape.sum() / step + 1e-12)
 
     def given(self, table: Table) -> Conditional:
         atom = np.zeros(len(table.rows))
