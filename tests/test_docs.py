@@ -22,6 +22,12 @@ def test_a_page_shows_what_its_code_prints_and_links_to_files_that_exist(page):
         assert (page.parent / target).exists(), target
 
 
+def test_the_reference_is_current_and_has_every_public_name():
+    text = BUILD["REFERENCE"].read_text(encoding="utf-8")
+    assert BUILD["reference"]() == text, "run vignettes/build.py"
+    assert [name for name in causalfx.__all__ if f"## `{name}" not in text] == []
+
+
 def test_a_vignette_opens_as_a_notebook_with_all_its_code():
     page = VIGNETTES / "first-curve.md"
     cells = [cell.source for cell in jupytext.read(page).cells if cell.cell_type == "code"]
@@ -38,7 +44,7 @@ def test_the_example_saves_its_plot(tmp_path, monkeypatch):
 
 def test_every_public_call_method_and_question_has_an_example():
     public = [causalfx.dose_response, causalfx.subgroups, causalfx.partition, causalfx.compare]
-    public += [getattr(causalfx.datasets, name) for name in causalfx.datasets.__all__]
+    public += [causalfx.pool, *(getattr(causalfx.datasets, n) for n in causalfx.datasets.__all__)]
     public += [*causalfx.methods.CURVE_METHODS, *causalfx.methods.TREE_METHODS]
     for result in (causalfx.DoseResponse, causalfx.Subgroups, causalfx.Policy):
         public += [result, *(v for name, v in vars(result).items() if not name.startswith("_"))]

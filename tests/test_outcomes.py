@@ -139,3 +139,18 @@ def test_dask_is_refused():
     lazy = dd.from_pandas(pd.DataFrame(followed(lambda df: df.x)), npartitions=2)
     with pytest.raises(CausalfxError, match="in memory"):
         dose_response("Surv(time, died, horizon=1) ~ treat(w)", lazy)
+
+
+def test_each_level_of_by_has_its_own_hazards():
+    df = followed(lambda df: 2 * (df.z > 0) - 1.5, lambda df: 2 * (df.z > 0) - 2, rows=4000)
+    fit = dose_response(
+        "Surv(time, died, horizon=1) ~ treat(w)", df.eval("side = z > 0"), by="side"
+    )
+    assert_near(fit.conf_int(), np.repeat(1 - np.exp(-np.exp([-1.5, 0.5])), 2), 0.03)
+
+
+def test_a_censored_time_takes_a_confounder_with_gaps():
+    df = followed(lambda df: df.x, rows=3000)
+    df["x"] = df.x.mask(df.e > 0.6)
+    fit = dose_response("Surv(time, died, horizon=1) ~ treat(w) + x", df, missing="adjust")
+    assert_near(fit.contrast(), 0, 0.03)

@@ -14,7 +14,8 @@ from wcwidth import wcswidth
 
 from causalfx import compare, datasets, dose_response, partition, subgroups
 from causalfx.report import numbers
-from causalfx.report.summary import Summary, Table
+from causalfx.report.parts import Table
+from causalfx.report.summary import Summary
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 SMOKING = "wt82_71 ~ treat(smkintensity82_71) + age + sex + wt71 + smokeintensity + C(education)"

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from causalfx.errors import check_option
-from causalfx.report.summary import Notes, Summary, Table
+from causalfx.report.parts import Notes, Table
+from causalfx.report.summary import Summary
 
 
 def _folder() -> Path:
@@ -27,7 +28,7 @@ def load(name: str) -> pd.DataFrame:
 
     Parameters
     ----------
-    name : {"nhefs", "nsw", "cps", "thornton", "401k", "rand_hie", "castle"}
+    name : {"nhefs", "nsw", "cps", "thornton", "401k", "rand_hie", "castle", "recid"}
 
     Examples
     --------

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,7 @@ class Description:
     censored: bool  # whether the outcome is a time to an event
     adopts_control: bool  # whether the arm that units take up over time is the reference
     notes: tuple[str, ...]
+    flags: frozenset[str] = frozenset()  # the covariates that are 0 or 1
     incomplete: str = ""  # how many of the rows used have gaps, and in what
     unobserved: int = 0  # how many of them lack the outcome
     imputations: int = 0
@@ -128,6 +130,8 @@ def design_of(request: Request, roles: Roles, frame: Frame, missing: str, seed: 
     description = _describe(
         request, roles, encoder, summary, schema, treatments, (names, terms), notes
     )
+    is_flag = np.all((subsample.numeric == 0) | (subsample.numeric == 1), axis=0)
+    description = replace(description, flags=frozenset(compress(names, is_flag)))
     units = max(description.clusters, default=summary.kept)
     sample = Sample(chunks, subsample, schema, summary.kept, units, seed)
     return Design(sample, description, frame, roles.parsed.dose_terms)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from causalfx.data.rows import Array
 from causalfx.errors import DataError, FormulaError, listing, suggestion
-from causalfx.formula.factors import Factor, Variable
+from causalfx.formula.factors import Factor
 from causalfx.formula.terms import Columns
 
 MOST_ARMS = 30
@@ -160,7 +160,7 @@ class Treatment:
     def to_core(self, values: Array) -> Array:
         if self.transform is None:
             return values
-        return self.transform({Variable(self.name): values})[:, 0]
+        return self.transform({self.transform.variables[0]: values})[:, 0]
 
 
 def check_single_column(columns: Columns, role: str, remedy: str) -> None:

@@ -80,5 +80,4 @@ def sensitivity(
         entries.append((mark, f"As strong as {label}"))
     style.label_axes(ax, *(f"Confounder's share of {name} (%)" for name in names))
     style.legend(ax, entries)
-    ax.get_legend().set(frame_on=True, loc="upper right")
     return ax

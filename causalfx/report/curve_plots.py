@@ -63,17 +63,6 @@ def curves(
             if len(each.doses[piece]) == 1:
                 _point(ax, each.doses[piece], each, piece, number)
     foot, doses = ax.get_xaxis_transform(), np.concatenate([each.doses for each in series])
-    if thin is not None and thin.any():
-        hatch = {
-            "facecolor": "none",
-            "edgecolor": "0.75",
-            "hatch": "//",
-            "linewidth": 0,
-            "zorder": 0,
-        }
-        entries.append(
-            (ax.fill_between(doses, 0, 1, where=thin, transform=foot, **hatch), "Poor overlap")
-        )
     if observed is not None:
         counts, edges = np.histogram(observed, 50, (doses.min(), doses.max()))
         heights = 0.1 * counts / counts.max(initial=1)
@@ -85,6 +74,17 @@ def curves(
         lowest, highest = drawn.min(), drawn.max()
         span = (highest - lowest) or 1.0
         ax.set_ylim(lowest - 0.17 * span, highest + 0.05 * span)
+    if thin is not None and thin.any():
+        hatch = {
+            "facecolor": "none",
+            "edgecolor": "0.75",
+            "hatch": "//",
+            "linewidth": 0,
+            "zorder": 0,
+        }
+        entries.append(
+            (ax.fill_between(doses, *ax.get_ylim(), where=thin, **hatch), "Poor overlap")
+        )
     style.label_axes(ax, *names[:2])
     style.legend(ax, entries, names[2])
     return ax

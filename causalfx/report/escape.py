@@ -42,6 +42,7 @@ _LATEX |= {"π": r"$\pi$", "ρ": r"$\rho$", "σ": r"$\sigma$", "τ": r"$\tau$", 
 def latex(text: str) -> str:
     escaped = " ".join(text.split()).translate(str.maketrans(_LATEX))
     escaped = escaped.replace("$<$=", r"$\leq$").replace("$>$=", r"$\geq$")
+    escaped = re.sub(r"\bp (=|\$<\$) (?=\d)", r"p~\1~", escaped)
     return re.sub(r"(?<![\w)])-(?=\d)", "$-$", escaped).replace("--", "-{}-")
 
 

@@ -23,14 +23,39 @@ def number(value: float, places: int) -> str:
     return f"{value:z,.{max(places, 0)}f}"
 
 
-def interval(low: float, high: float, places: int) -> str:
-    separator = "; " if max(abs(low), abs(high)) >= 1000 else ", "
-    return f"[{number(low, places)}{separator}{number(high, places)}]"
+class Figure(str):
+    """Estimates as text, which an export can write again with its own number of decimals."""
+
+    template: str
+    values: tuple[float, ...]
+
+    @staticmethod
+    def of(template: str, values: Iterable[float], places: int) -> Figure:
+        values = tuple(values)
+        figure = Figure(template.format(*(number(value, places) for value in values)))
+        figure.template, figure.values = template, values
+        return figure
+
+    def with_digits(self, digits: int) -> str:
+        return self.template.format(*(f"{value:z,.{digits}f}" for value in self.values))
+
+
+def estimate(value: float, places: int, template: str = "{}") -> Figure:
+    return Figure.of(template, [value], places)
+
+
+def interval(low: float, high: float, places: int) -> Figure:
+    template = "[{}; {}]" if max(abs(low), abs(high)) >= 1000 else "[{}, {}]"
+    return Figure.of(template, [low, high], places)
 
 
 def label(value: object) -> str:
-    """A dose or a level, in full."""
-    return f"{value:z.12g}" if isinstance(value, float) else str(value)
+    """A dose or a level in full, less any digits that are only single precision's rounding."""
+    if not isinstance(value, float):
+        return str(value)
+    short = f"{value:z.6g}"
+    rounding = value % 1 and abs(value - float(short)) < 6e-8 * abs(value)
+    return short if rounding else f"{value:z.12g}"
 
 
 def p_value(p: float) -> str:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 lazy import matplotlib.pyplot as plt
 
 from causalfx.errors import CausalfxError
@@ -14,6 +15,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 MARKERS = "osD^vP"
 GREY = "0.5"
+LEGEND_LETTERS = 80  # that fit across a plot
+MOST_LEGEND = 0.6  # of its height
 
 
 def look(series: int) -> dict[str, Any]:
@@ -55,13 +58,27 @@ def rows_height(labels: Sequence[str]) -> float:
 def legend(
     ax: Any, entries: Sequence[tuple[Any, str]], title: str | None = None, above: bool = False
 ) -> None:
-    """Entries are passed by hand, since matplotlib hides labels that start with an underscore."""
+    """Entries are passed by hand, since matplotlib hides labels that start with an underscore.
+
+    The legend stands `above` the axes where it could be taken for one of the rows.
+    """
     handles, labels = zip(*entries)
-    place: dict[str, Any] = {"ncols": len(labels) // 11 + 1}
-    if above:  # where it cannot be taken for one of the rows
-        place = {"ncols": len(labels), "loc": "lower right", "bbox_to_anchor": (1, 1)}
+    place: dict[str, Any] = {"ncols": len(labels), "loc": "lower right", "bbox_to_anchor": (1, 1)}
+    if not above:
+        columns = int(np.clip(LEGEND_LETTERS // (max(map(len, labels)) + 8), 1, len(labels)))
+        place = {"ncols": columns, "loc": "upper left"}
     blanks = ["x"] * len(labels)
     box = ax.legend(handles, blanks, title=title, frameon=False, fontsize="small", **place)
     box.get_title().set_parse_math(False)
     for text, label in zip(box.get_texts(), labels):
         text.set(text=wrap(label, 40), parse_math=False)
+    if not above:
+        _make_room(ax, box)
+
+
+def _make_room(ax: Any, box: Any) -> None:
+    """Raise the top of the axes until what is drawn lies beneath the legend."""
+    share = min(box.get_window_extent().height / ax.bbox.height + 0.03, MOST_LEGEND)
+    ax.get_ylim()  # which settles any limits that are still automatic
+    to_data = ax.transAxes + ax.transData.inverted()
+    ax.set_ylim(top=to_data.transform((0, 1 / (1 - share)))[1])

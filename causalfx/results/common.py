@@ -3,8 +3,11 @@
 import inspect
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +19,10 @@ from causalfx.data.rows import Array
 from causalfx.errors import CausalfxWarning, listing
 from causalfx.formula.design import Description
 from causalfx.report import numbers
-from causalfx.report.summary import Notes, Summary, Table
+from causalfx.report.labels import Labels
+from causalfx.report.parts import Notes, Table
+from causalfx.report.summary import Exportable, Summary
+from causalfx.results.curve.doses import by_name
 
 # The names of the tables' own columns.
 RESERVED = {"estimate", "std_error", "conf_low", "conf_high", "p_value", "versus", "scale", "n"}
@@ -35,28 +41,33 @@ def _bounded_exp(logs: Array) -> Array:
 FROM_LOGS = _bounded_exp, np.abs  # as `estimates_table` takes it
 
 
-class Reported:
-    """A result that prints, exports and renders as its summary."""
+class Reported(Exportable):
+    """A result that can also speak in the user's labels for its columns."""
 
-    def summary(self) -> Summary:
+    def _relabelled(self, labels: Labels) -> Self:
+        """A copy that serves only to be shown."""
         raise NotImplementedError
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
+    def _shown(self, labels: Any) -> Self:
+        return self if labels is None else self._relabelled(Labels(labels))
 
-    def to_markdown(self) -> str:
-        """The summary as Markdown."""
-        return self.summary().to_markdown()
+    def _with(self, **attributes: Any) -> Self:
+        other = copy(self)
+        vars(other).update(attributes)
+        return other
 
-    def to_latex(self) -> str:
-        """The summary as LaTeX, for a document that loads booktabs."""
-        return self.summary().to_latex()
+    def _rewordable(self, summary: Summary, **options: Any) -> Summary:
+        """`options` are those that `summary` was asked for with."""
+        return replace(summary, reworded=partial(self._reworded, options))
 
-    def to_html(self) -> str:
-        """The summary as HTML."""
-        return self.summary().to_html()
+    def _reworded(self, options: dict[str, Any], labels: Labels) -> Summary:
+        if "at" in options:
+            options = options | {"at": labelled_doses(options["at"], labels)}
+        return self._relabelled(labels).summary(**options)
 
-    _repr_html_ = to_html
+
+def labelled_doses(at: Any, labels: Labels) -> Any:
+    return {labels(name): at[name] for name in at} if by_name(at) else at
 
 
 def warn(message: str) -> None:
@@ -110,8 +121,8 @@ def printed_estimates(
     rows = [
         [
             *map(numbers.label, labels),
-            numbers.number(row.estimate, places),
-            numbers.number(row.std_error, places),
+            numbers.estimate(row.estimate, places),
+            numbers.estimate(row.std_error, places),
             numbers.interval(row.conf_low, row.conf_high, places),
         ]
         for *labels, row in zip(*keys.values(), table.itertuples())

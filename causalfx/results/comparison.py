@@ -1,19 +1,24 @@
 """Several fits side by side."""
 
 from collections.abc import Mapping
-from typing import Any
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from causalfx.errors import CausalfxError, listing
 from causalfx.report import curve_plots, group_plots, numbers
-from causalfx.report.summary import Notes, Summary, Table
-from causalfx.results.common import Reported, outcome_words
+from causalfx.report.labels import Labels
+from causalfx.report.parts import Notes, Table
+from causalfx.report.summary import Summary
+from causalfx.results.common import Reported, labelled_doses, outcome_words
 from causalfx.results.curve import views
 from causalfx.results.curve.dose_response import DoseResponse
 from causalfx.results.curve.tests import shared_doses
 from causalfx.results.groups.subgroups import Subgroups
+
+MOST_CONTROLS = 10  # that are named in one line
 
 
 class Comparison(Reported):
@@ -45,9 +50,8 @@ class Comparison(Reported):
                 )
             curves = [curve for fit in results for curve in fit._fits]
             if at is None and not curves[0].doses.first.levels:
-                at = curves[0].doses.keys(
-                    shared_doses(curves, curves[0].doses.grid(7, rounded=True))
-                )
+                at = curves[0].doses.keys(shared_doses(curves, curves[0].table_doses()))
+        self._at = at
         tables = [_quantities(fit, at, level).assign(fit=name) for name, fit in self._fits.items()]
         columns = ["fit", "quantity", "estimate", "std_error", "conf_low", "conf_high", "p_value"]
         self.table = pd.concat(tables, ignore_index=True).reindex(columns=columns)
@@ -61,30 +65,12 @@ class Comparison(Reported):
             top, beneath = [quantity], [""]
             for row in map(cells.get, self._fits):
                 marks = numbers.stars(row.p_value) if row and self._stars else ""
-                top.append(numbers.number(row.estimate, places) + marks if row else "")
-                beneath.append(f"({numbers.number(row.std_error, places)})" if row else "")
+                top.append(numbers.estimate(row.estimate, places, "{}" + marks) if row else "")
+                beneath.append(numbers.estimate(row.std_error, places, "({})") if row else "")
             rows += [top, beneath]
         abouts = [fit._about for fit in self._fits.values()]
         outcomes = [outcome_words(about) for about in abouts]
-        foot = {
-            "Outcome": outcomes if len(set(outcomes)) > 1 else [],
-            "Rows": [f"{about.nobs:,}" for about in abouts],
-            "Clusters": [" and ".join(map("{:,}".format, about.clusters)) for about in abouts],
-            "Fixed effects": [
-                ", ".join(v.column for v in f._about.encoder.absorbed) * (_method(f) != "direct")
-                for f in self._fits.values()
-            ],
-            "Weights": [
-                about.encoder.weights.column if about.encoder.weights else "" for about in abouts
-            ],
-            "Covariates": [
-                str(0 if _method(f) == "direct" else len(f._about.adjusted))
-                for f in self._fits.values()
-            ],
-            "Target": [_target(fit) * (_target(fit) != "all") for fit in self._fits.values()],
-            "Method": [_method(fit) for fit in self._fits.values()],
-        }
-        footer = [[name, *cells] for name, cells in foot.items() if any(cells)]
+        footer = _foot(list(self._fits.values()))
         note = "Standard errors in parentheses."
         if self._stars:
             note += " * p < 0.10, ** p < 0.05, *** p < 0.01, for effects and slopes."
@@ -92,20 +78,24 @@ class Comparison(Reported):
             note += f" See the warnings in the summary of {listing(warned)}."
         treatment = listing(each.name for each in abouts[0].treatments)
         title = listing(dict.fromkeys(outcomes)) + (f" by {treatment}" if treatment else "")
-        return Summary(
-            title,
-            [Table(["", *self._fits], rows + footer, 1, len(footer)), Notes([("Note", note, "")])],
-        )
+        table = Table(["", *self._fits], rows + footer, 1, len(footer))
+        return self._rewordable(Summary(title, [table, Notes([("Note", note, "")])]))
 
-    def plot(self, ax: Any = None) -> Any:
+    def _relabelled(self, labels: Labels) -> Self:
+        fits = {name: fit._relabelled(labels) for name, fit in self._fits.items()}
+        return type(self)(fits, labelled_doses(self._at, labels), self._stars, self._level)
+
+    def plot(self, ax: Any = None, *, labels: Mapping[str, str] | None = None) -> Any:
         """Draw every fit on one set of axes. Returns the Axes."""
+        if labels is not None:
+            return self._shown(labels).plot(ax)
         first = next(iter(self._fits.values()))
         if isinstance(first, Subgroups):
-            labels = (self.table["fit"] + ": " + self.table["quantity"]).tolist()
+            rows = (self.table["fit"] + ": " + self.table["quantity"]).tolist()
             estimate, *interval = self.table[["estimate", "conf_low", "conf_high"]].to_numpy().T
             return group_plots.forest(
                 ax,
-                labels,
+                rows,
                 estimate,
                 tuple(interval),
                 None,
@@ -126,6 +116,39 @@ class Comparison(Reported):
         return (curve_plots.levels if treatment.levels else curve_plots.curves)(
             ax, lines, names, self._level
         )
+
+
+def _foot(fits: list[Any]) -> list[list[str]]:
+    """What each fit is of, what it adjusts for, and how its errors were found."""
+    abouts = [fit._about for fit in fits]
+    encoders, outcomes = [about.encoder for about in abouts], list(map(outcome_words, abouts))
+    adjusting = [(fit._about, _method(fit) != "direct") for fit in fits]
+    controls = _marks([about.adjusted * adjusts for about, adjusts in adjusting])
+    absorbed = [
+        [v.column for v in about.encoder.absorbed * adjusts] for about, adjusts in adjusting
+    ]
+    together: dict[tuple[str, ...], list[str]] = {}
+    for name, marks in controls.items():
+        together.setdefault(marks, []).append(name)
+    lines = {
+        "Outcome": outcomes if len(set(outcomes)) > 1 else [],
+        **{f"Controls: {listing(names, MOST_CONTROLS)}": own for own, names in together.items()},
+        **{f"Fixed effects: {name}": own for name, own in _marks(absorbed).items()},
+        "Clustered by": [listing(v.column for v in each.clusters) for each in encoders],
+        "Clusters": [listing(map("{:,}".format, about.clusters)) for about in abouts],
+        "Strata": [each.strata.column if each.strata else "" for each in encoders],
+        "Weights": [each.weights.column if each.weights else "" for each in encoders],
+        "Imputations": [str(about.imputations or "") for about in abouts],
+        "Rows": [f"{about.nobs:,}" for about in abouts],
+        "Target": [_target(fit) * (_target(fit) != "all") for fit in fits],
+        "Method": [_method(fit) for fit in fits],
+    }
+    return [[name, *cells] for name, cells in lines.items() if any(cells)]
+
+
+def _marks(used: list[Any]) -> dict[str, tuple[str, ...]]:
+    """For each name, whether each fit has it."""
+    return {name: tuple("Yes" if name in own else "No" for own in used) for name in chain(*used)}
 
 
 def _method(fit: Any) -> str:

@@ -1,8 +1,10 @@
 """Error and coverage against known truths, beside the best peer's error on each design."""
 
+import subprocess
 import time
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -111,10 +113,28 @@ def shapes_table(options):
     show(f"Shapes of confounding, {options.seeds} seeds", means(runs, options))
 
 
+def mgcv_error(draw, options):
+    """Its mean squared error over the same draws."""
+    cases = [draw(options.first_seed + number) for number in range(options.seeds)]
+    truth = pd.concat([case.truth for case in cases], keys=range(len(cases)), names=["draw", "a"])
+    with TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("rows.csv", "doses.csv")]
+        rows = pd.concat([case.data.assign(draw=number) for number, case in enumerate(cases)])
+        rows.to_csv(files[0], index=False)
+        truth.to_csv(files[1])
+        script = Path(__file__).with_name("mgcv_curves.R")
+        printed = subprocess.check_output([options.rscript, script, *files], text=True)
+    return ((np.array(printed.split(), float) - truth) ** 2).groupby("draw").mean().mean()
+
+
 def real_table(options):
     cases = {name: partial(real_outcomes.shuffled, name) for name in real_outcomes.STUDIES}
     table, linear = (curve_table(cases, options, method) for method in ("two_stage", "linear"))
     table["mise over linear's"] = table["mise"] / linear["mise"]
+    if options.rscript:
+        peer = pd.Series({name: mgcv_error(cases[name], options) for name in table.index})
+        table["mise over mgcv's"] = table["mise"] / peer
+    print("Geometric means:", table.filter(like="over ").apply(geometric_mean).round(3).to_dict())
     table["linear's coverage"] = linear["coverage"]
     show(f"Real outcomes, {options.seeds} seeds", table.drop(columns=["seconds", "mise", "width"]))
 
@@ -143,6 +163,7 @@ def main():
     arguments = parser(__doc__, seeds=100)
     arguments.add_argument("kind", choices=["curves", "large", "subgroups", *tables])
     arguments.add_argument("--data", type=Path, help=DATA_HELP)
+    arguments.add_argument("--rscript", help="an Rscript that has mgcv, for the real outcomes")
     arguments.add_argument("--method")
     arguments.add_argument("--rows", type=int, default=2000, help="for the shapes")
     options = arguments.parse_args()

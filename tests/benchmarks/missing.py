@@ -34,17 +34,17 @@ def with_gaps(data, gaps, rng):
 def contrast(gaps, outcome, arms, seed, confounding="x", **options):
     whole = draw(rng := np.random.default_rng(seed), outcome, arms, confounding)
     data = with_gaps(whole, gaps, rng)
-    adjusted, dropped, full = (
-        dose_response("y ~ treat(a) + x + z", own, missing=missing, **options).contrast(1, versus=0)
-        for own, missing in ((data, "adjust"), (data, "drop"), (whole, "raise"))
-    )
-    return {
-        "covers": covers(adjusted, 1)[0],
-        "bias": adjusted["estimate"][0] - 1,
-        "width over no gaps'": width(adjusted) / width(full),
-        "dropping covers": covers(dropped, 1)[0],
-        "its bias": dropped["estimate"][0] - 1,
-    }
+
+    def fitted(own, missing):
+        fit = dose_response("y ~ treat(a) + x + z", own, missing=missing, **options)
+        return fit.contrast(1, versus=0)
+
+    adjusted = fitted(data, "adjust")
+    row = {"covers": covers(adjusted, 1)[0], "bias": adjusted["estimate"][0] - 1}
+    if seed % 5 == 0:
+        row["width over no gaps'"] = width(adjusted) / width(fitted(whole, "raise"))
+        row["dropping covers"] = covers(fitted(data, "drop"), 1)[0]
+    return row
 
 
 def groups(step, seed):

@@ -63,4 +63,4 @@ RUNS = {
 }
 
 if __name__ == "__main__":
-    show("Coverage", means(RUNS, parser(__doc__, seeds=200).parse_args()))
+    show("Coverage", means(RUNS, parser(__doc__, seeds=500).parse_args()))

@@ -6,12 +6,13 @@ Each value is thus some row's observed one, and is known by that row: its donor.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from causalfx.core.inference.sandwich import sum_by
 from causalfx.core.model.choose_family import choose_family
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model, Start, fit_model
@@ -37,10 +38,41 @@ def _drawn(sample: Sample, start: Start, rng: np.random.Generator) -> Model:
     return replace(model, coef=model.coef + error)
 
 
-def _log_likelihood(model: Model, table: Table) -> Array:
+@dataclass(frozen=True)
+class Shocks:
+    """What each cluster adds to the outcome's linear predictor, lest a covariate be blamed."""
+
+    units: Array
+    values: Array  # with a last one of zero, for clusters that have no outcome
+    share: float  # of the noise that is left within the clusters
+
+    @staticmethod
+    def draw(model: Model, rows: Rows, rng: np.random.Generator) -> Shocks:
+        """From their posterior as random intercepts, whose variance is found by moments."""
+        mean = np.hstack([model.predict(Table(batch))[0] for batch in rows.batches()])
+        precision = model.family.variance(mean)
+        units, sums = sum_by(rows.unit, np.c_[precision, rows.outcome - mean])
+        size, total = sums.T
+        within = np.sum((rows.outcome - mean) ** 2) / precision.sum()
+        pairs = size @ size - precision @ precision
+        between = max(total @ total - within * size.sum(), 0) / pairs if pairs > len(rows) else 0
+        share = max(1 - between * np.average(precision, weights=precision) / within, 0.05)
+        spread = between / (share * within + between * size)
+        values = spread * total + np.sqrt(spread * share * within) * rng.standard_normal(len(size))
+        return Shocks(units, np.r_[values, 0], share)
+
+    def __call__(self, rows: Rows) -> Array:
+        known = np.isin(rows.unit, self.units)
+        return self.values[np.where(known, np.searchsorted(self.units, rows.unit), -1)]
+
+
+def _log_likelihood(model: Model, table: Table, shocks: Shocks | None = None) -> Array:
     """The family's own keeps each covariance that the model rests on, however skewed the noise."""
-    value, mean = model.target.values(table.rows), model.predict(table)[0]
-    return -model.family.half_deviance(value, mean) / model.posterior.noise
+    family, mean, noise = model.family, model.predict(table)[0], model.posterior.noise
+    if shocks is not None:
+        mean = family.mean(family.link(mean) + shocks(table.rows))
+        noise = family.dispersion or noise * shocks.share
+    return -family.half_deviance(model.target.values(table.rows), mean) / noise
 
 
 class Chain:
@@ -83,7 +115,8 @@ class Chain:
         seen, everyone = self._samples()
         outcome = _drawn(seen, selection.outcome, self.rng)
         treatment = tuple(_drawn(everyone, start, self.rng) for start in selection.treatment)
-        likelihoods = partial(self._likelihoods, Predictors(outcome, outcome, treatment))
+        shocks = Shocks.draw(outcome, seen.gather(), self.rng) if seen.schema.clustered else None
+        likelihoods = partial(self._likelihoods, Predictors(outcome, outcome, treatment), shocks)
         for column, offered in offers(self.covariates, self.donors, self.weight, self.rng):
             gaps = self.covariates[column].gaps
             offered = np.vstack([self.donors[column, gaps], offered])
@@ -95,11 +128,11 @@ class Chain:
             chosen = np.argmax(logs + self.rng.gumbel(size=logs.shape), axis=0)  # in proportion
             self.donors[column, gaps] = np.choose(chosen, offered)
 
-    def _likelihoods(self, fit: Predictors, rows: Rows) -> Array:
+    def _likelihoods(self, fit: Predictors, shocks: Shocks | None, rows: Rows) -> Array:
         """The logarithms of those of the outcome and of the treatment."""
         table, schema = Table(rows), self.sample.schema
         exposure = rows.weight * fit.model.weight_scale if schema.rate else 1
-        of_outcome = exposure * _log_likelihood(fit.model, table)
+        of_outcome = exposure * _log_likelihood(fit.model, table, shocks)
         if schema.arms:
             return np.array([of_outcome, np.log(np.choose(rows.arm, fit.propensities(table)))])
         doses: Any = fit.treatment

@@ -1,8 +1,8 @@
 """Checks of a fit: overlap, balance, and the first stage."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,19 +18,23 @@ from causalfx.data.rows import Array
 from causalfx.errors import CausalfxError, check_option, listing
 from causalfx.formula.design import Description
 from causalfx.report import check_plots
+from causalfx.report.labels import Labels
 from causalfx.report.numbers import label, percent
-from causalfx.report.summary import Summary, Table
+from causalfx.report.parts import Table
+from causalfx.report.summary import Summary
+from causalfx.results import labelled
 from causalfx.results.checks.support import (
     POOR_SHARE,
     leftover_covariates,
     overlap_of_arms,
     who_lacks,
 )
-from causalfx.results.common import Reported, key_name, paragraphs
+from causalfx.results.common import RESERVED, Reported, key_name, paragraphs
 from causalfx.results.curve.doses import Doses
 from causalfx.results.curve.fitted import Fitted
 
 SHOWN_COVARIATES = 12
+NAMING = ("who", "covariate", "covariates", "treatment")  # the columns that hold users' names
 FORMATS: dict[str, Any] = {
     **dict.fromkeys(["rows", "effective_rows"], "{:,.0f}".format),
     **dict.fromkeys(["before", "after"], "{:.2f}".format),
@@ -55,8 +59,7 @@ class Diagnostics(Reported):
         moves with its penalty.
     confounding : DataFrame
         The check for confounding that is too fine for the rows: the `shift` in the average
-        effect that it may cause, that effect's `std_error`, and the `covariates` involved.
-        It is
+        effect that it may cause, that effect's `std_error`, and the `covariates` involved. It is
         empty if the adjustment needed no such terms.
 
     Examples
@@ -153,7 +156,7 @@ class Diagnostics(Reported):
             "Rows",
             "Effective rows",
             "Implausible for",
-            "Mostly with",
+            "Who mostly have",
         ]
         parts: list[Any] = [*paragraphs("Overlap", [overlap]), Table(headers, _cells(self.overlap))]
         if len(self.balance):
@@ -180,20 +183,37 @@ class Diagnostics(Reported):
                 f"{where}, or {abs(shift) / error:.1f} standard errors. The intervals allow for it."
             )
             parts += paragraphs("Shape", [words])
-        return Summary("Can these data answer the question?", parts)
+        return self._rewordable(Summary("Can these data answer the question?", parts))
 
-    def plot(self, ax: Any = None, *, kind: str = "overlap") -> Any:
+    def _relabelled(self, labels: Labels) -> Self:
+        def renamed(table: pd.DataFrame) -> pd.DataFrame:
+            words = {name: table[name].map(labels) for name in table if name in NAMING}
+            return table.assign(**words).rename(columns=lambda c: c if c in RESERVED else labels(c))
+
+        return replace(
+            self,
+            overlap=renamed(self.overlap),
+            balance=renamed(self.balance),
+            first_stage=renamed(self.first_stage),
+            confounding=renamed(self.confounding),
+            _about=labelled.description(self._about, labels),
+            _propensities={labels(arm): own for arm, own in self._propensities.items()},
+        )
+
+    def plot(
+        self, ax: Any = None, *, kind: str = "overlap", labels: Mapping[str, str] | None = None
+    ) -> Any:
         """Draw the "overlap" or the "balance". Returns the Axes."""
         check_option("kind", kind, ["overlap", "balance"])
+        if labels is not None:
+            return self._shown(labels).plot(ax, kind=kind)
         first = self._about.treatments[0]
         if kind == "balance":
             if not len(self.balance):
                 raise CausalfxError("There are no covariates to balance. Plot kind='overlap'.")
             worst = self._worst_balance()
-            labels = [
-                ", ".join(map(str, row)) for row in worst.iloc[:, :-2].itertuples(index=False)
-            ]
-            return check_plots.balance(ax, labels, worst["before"], worst["after"], self._measure)
+            names = [", ".join(map(str, row)) for row in worst.iloc[:, :-2].itertuples(index=False)]
+            return check_plots.balance(ax, names, worst["before"], worst["after"], self._measure)
         if self._propensities:
             name = f"Estimated chance of {first.name} = {label(first.levels[-1])}"
             return check_plots.propensities(ax, self._propensities, name)

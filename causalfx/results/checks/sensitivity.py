@@ -1,8 +1,8 @@
 """How strong an unmeasured confounder must be to explain an estimate away."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,10 @@ from causalfx.data.rows import Array
 from causalfx.errors import CausalfxError
 from causalfx.formula.design import Description
 from causalfx.report import check_plots, numbers
-from causalfx.report.summary import Notes, Summary, Table
+from causalfx.report.labels import Labels
+from causalfx.report.parts import Notes, Table
+from causalfx.report.summary import Summary
+from causalfx.results import labelled
 from causalfx.results.common import Reported
 from causalfx.results.curve.fitted import Fitted
 
@@ -109,7 +112,7 @@ class Sensitivity(Reported):
         """The sentence, every estimate's robustness values, and the strongest covariates."""
         places, percent = numbers.decimals(self.table["std_error"]), numbers.percent
         rows = [
-            [name, numbers.number(value, places), percent(zero), percent(interval)]
+            [name, numbers.estimate(value, places), percent(zero), percent(interval)]
             for name, value, _, zero, interval in self.table.itertuples(index=False)
         ]
         parts: list[Any] = [
@@ -118,7 +121,7 @@ class Sensitivity(Reported):
         ]
         if len(self.yardsticks):
             rows = [
-                [name, percent(treatment), percent(outcome), numbers.number(value, places)]
+                [name, percent(treatment), percent(outcome), numbers.estimate(value, places)]
                 for name, treatment, outcome, value in self.yardsticks.head(
                     SHOWN_YARDSTICKS
                 ).itertuples(index=False)
@@ -126,10 +129,22 @@ class Sensitivity(Reported):
             first = "Of the weights" if self._weighted else "Of the treatment"
             headers = ["If as strong as", first, "Of the outcome", "Estimate at worst"]
             parts.append(Table(headers, rows, 1))
-        return Summary("How strong would an unmeasured confounder have to be?", parts)
+        return self._rewordable(
+            Summary("How strong would an unmeasured confounder have to be?", parts)
+        )
 
-    def plot(self, ax: Any = None) -> Any:
+    def _relabelled(self, labels: Labels) -> Self:
+        return replace(
+            self,
+            table=self.table.assign(quantity=self.table["quantity"].map(labels)),
+            yardsticks=self.yardsticks.assign(covariate=self.yardsticks["covariate"].map(labels)),
+            _about=labelled.description(self._about, labels),
+        )
+
+    def plot(self, ax: Any = None, *, labels: Mapping[str, str] | None = None) -> Any:
         """Draw contours of the first estimate after the worst bias. Returns the Axes."""
+        if labels is not None:
+            return self._shown(labels).plot(ax)
         first, marks = self.table.iloc[0], self.yardsticks.head(3)
         places = marks[["treatment_share", "outcome_share"]].to_numpy()
         reach = max(2 * first.robustness_value, 1.15 * places.max(initial=0), 0.01)

@@ -25,12 +25,20 @@ STANDS_OUT = 0.4  # standard deviations
 
 def who_lacks(about: Description, contrast: Array, most: int = 3) -> str:
     """The covariates in which the unsupported rows stand out."""
-    order = [i for i in np.argsort(-np.abs(contrast))[:most] if abs(contrast[i]) > STANDS_OUT]
-    words = [
-        ("high ", "low ") if " = " not in about.covariate_names[i] else ("", "anything but ")
-        for i in order
-    ]
-    return listing(w[int(contrast[i] < 0)] + about.covariate_names[i] for i, w in zip(order, words))
+    by_term: dict[str, str] = {}  # one level says enough of a factor
+    for place in np.argsort(-np.abs(contrast)):
+        if abs(contrast[place]) > STANDS_OUT:
+            words = _standing_out(about, about.covariate_names[place], contrast[place] > 0)
+            by_term.setdefault(about.covariate_terms[place], words)
+    return listing(list(by_term.values())[:most])
+
+
+def _standing_out(about: Description, name: str, above: bool) -> str:
+    if " = " in name:
+        return name if above else name.replace(" = ", " other than ", 1)
+    return (
+        f"{name} = {int(above)}" if name in about.flags else f"{'high' if above else 'low'} {name}"
+    )
 
 
 def _rough(dose: float) -> str:

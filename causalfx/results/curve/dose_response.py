@@ -1,8 +1,8 @@
 """The result of dose_response()."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,9 @@ from causalfx.core.inference.estimates import Estimates, check_level
 from causalfx.data.rows import Array
 from causalfx.errors import CausalfxError, DataError, check_option, suggestion
 from causalfx.formula.design import Description
+from causalfx.report.labels import Labels
 from causalfx.report.summary import Summary
+from causalfx.results import labelled
 from causalfx.results.checks.diagnostics import Diagnostics
 from causalfx.results.checks.sensitivity import Sensitivity, curve_sensitivity
 from causalfx.results.common import FROM_LOGS, Reported, estimates_table, key_name
@@ -63,7 +65,8 @@ class DoseResponse(Reported):
         Parameters
         ----------
         at : number, sequence, dict or DataFrame, optional
-            Doses, in the units of the treatment's column. By default, the middle 95% of them.
+            Doses, in the units of the treatment's column. By default, round ones across the
+            middle 95% of them.
 
         Examples
         --------
@@ -98,8 +101,7 @@ class DoseResponse(Reported):
         >>> bool((band.conf_low <= fit.conf_int(at=[-1, 0, 1]).conf_low).all())
         True
         """
-        keys, scores = self._across(lambda fit: self._at(fit, at), Fitted.on_link_scale)
-        return self._means_table(keys, scores, level, uniform)
+        return self._means_table(lambda fit: self._at(fit, at), level, uniform)
 
     def slope(self, *, at: Any = None, level: float = 0.95, uniform: bool = False) -> pd.DataFrame:
         """The change in the mean outcome for each unit of the dose.
@@ -422,14 +424,18 @@ class DoseResponse(Reported):
         >>> print(fit.summary().title)
         What would the average of y be if everyone received the same dose?
         """
-        keys, scores = self._across(lambda fit: self._at(fit, at, 7), Fitted.on_link_scale)
-        table = self._means_table(keys, scores, level, uniform=False)
+        table = self._means_table(
+            lambda fit: fit.table_doses() if at is None else fit.doses.read(at), level, False
+        )
         effects = self.average_effect(level=level)
-        return views.summarise(
+        summary = views.summarise(
             self._about, self._fits, table, effects, self.tests(), self.warnings, level
         )
+        return self._rewordable(summary, at=at, level=level)
 
-    def plot(self, ax: Any = None, *, level: float = 0.95) -> Any:
+    def plot(
+        self, ax: Any = None, *, level: float = 0.95, labels: Mapping[str, str] | None = None
+    ) -> Any:
         """Draw the curve, its intervals and band, and where the doses lie. Returns the Axes.
 
         Examples
@@ -440,23 +446,28 @@ class DoseResponse(Reported):
         'dose'
         """
         check_level(level)
-        return views.plot(ax, self._about, self._fits, level)
+        shown = self._shown(labels)
+        return views.plot(ax, shown._about, shown._fits, level)
+
+    def _relabelled(self, labels: Labels) -> Self:
+        return self._with(
+            _about=labelled.description(self._about, labels),
+            _fits=[labelled.curve(fit, labels) for fit in self._fits],
+            warnings=tuple(map(labels, self.warnings)),
+        )
 
     def _means_table(
-        self, keys: dict[str, Any], predictors: Estimates, level: float, uniform: bool
+        self, doses_of: Callable[[Fitted], Array], level: float, uniform: bool
     ) -> pd.DataFrame:
+        keys, predictors = self._across(doses_of, lambda fit, doses: fit.on_link_scale(doses))
         family = self._fits[0].curve.family
         back = family.mean, family.variance
         return estimates_table(
             keys, predictors, level, uniform, p_values=False, back=back, bounds=family.bounds()
         )
 
-    def _at(self, fit: Fitted, at: Any, count: int = DEFAULT_DOSES) -> Array:
-        return (
-            fit.doses.grid(count, rounded=count < DEFAULT_DOSES)
-            if at is None
-            else fit.doses.read(at)
-        )
+    def _at(self, fit: Fitted, at: Any) -> Array:
+        return fit.doses.grid(DEFAULT_DOSES, rounded=True) if at is None else fit.doses.read(at)
 
     def _across(
         self, doses_of: Callable[[Fitted], Array], estimate: Callable[..., Estimates]

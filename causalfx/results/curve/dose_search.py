@@ -18,6 +18,7 @@ def _ranges(pieces: list[tuple[float, float]]) -> str:
 def optimum_rows(fit: Fitted, sign: int, level: float) -> list[dict[str, Any]]:
     """One row for each treatment."""
     grid = fit.doses.grid(101 if len(fit.doses.treatments) == 1 else 225)
+    grid = np.unique(grid.round(), axis=0) if fit.doses.whole else grid
     scores = fit.on_link_scale(grid)
     best, plausible, peaks = best_doses(replace(scores, value=sign * scores.value), level)
     mean = fit.means(grid[[best]]).value[0]
@@ -44,12 +45,13 @@ def optimum_rows(fit: Fitted, sign: int, level: float) -> list[dict[str, Any]]:
         )
         # The true peak may lie between the points of the grid.
         step = np.median(np.diff(np.unique(doses)))
+        margin = step // 2 if fit.doses.whole else step / 2
         rows.append(
             {
                 "estimate": doses[best],
                 "std_error": max(doses[peaks].std(), step / np.sqrt(12)),
-                "conf_low": max(low - step / 2, doses.min()),
-                "conf_high": min(high + step / 2, doses.max()),
+                "conf_low": max(low - margin, doses.min()),
+                "conf_high": min(high + margin, doses.max()),
                 "mean": mean,
                 "note": note,
             }

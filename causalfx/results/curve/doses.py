@@ -19,12 +19,16 @@ LEAST_ROWS = 5  # between two gaps, for a curve to be reported there
 NODES = 256  # at which an average over the observed doses is taken
 
 
-def round_values(low: float, high: float, most: int) -> Array:
+def by_name(at: Any) -> bool:
+    return isinstance(at, Mapping) or hasattr(at, "columns")
+
+
+def round_values(low: float, high: float, most: int, whole: bool = False) -> Array:
     """Up to `most` evenly spaced round numbers from `low` to `high`."""
     exponent = int(np.floor(np.log10((high - low) / most)))
     for step in np.array([1, 2, 2.5, 5, 10, 20]) * 10.0**exponent:
         multiples = np.arange(np.ceil(low / step - 1e-9), np.floor(high / step + 1e-9) + 1)
-        if len(multiples) <= most:
+        if len(multiples) <= most and not (whole and step % 1):
             break
     return np.array([round(value, 1 - exponent) + 0.0 for value in (multiples * step).tolist()])
 
@@ -36,8 +40,7 @@ def _spaced(seen: Array, low: float, high: float, count: int, *, rounded: bool) 
     inside = np.unique(seen[(seen >= low) & (seen <= high)])
     if len(inside) <= count:
         return inside
-    values = round_values(low, high, count)
-    return values if np.any(seen % 1) else values.round()
+    return round_values(low, high, count, whole=not np.any(seen % 1))
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,7 @@ class Doses:
         return self.treatments[0]
 
     def read(self, at: Any) -> Array:
-        by_name = isinstance(at, Mapping) or hasattr(at, "columns")
-        if self.first.crossed and by_name:
+        if self.first.crossed and by_name(at):
             each = replace(self, treatments=self.first.crossed).read(at).astype(int)
             sizes = [len(part.levels) for part in self.first.crossed]
             return 1.0 * np.ravel_multi_index(tuple(each.T), sizes)[:, None]
@@ -79,7 +81,7 @@ class Doses:
                 f"Give values for {listing(names)} only. The curve averages over "
                 f"{listing(others)}, and by= gives one for each level of a column."
             )
-        if by_name:
+        if by_name(at):
             if absent := [name for name in names if name not in at]:
                 raise DataError(
                     f"The doses lack {listing(absent)}. Give a value for each treatment."
@@ -178,6 +180,14 @@ class Doses:
         if self.atom is not None and len(sides) == 1:
             sides[0] = np.r_[self.atom, sides[0][sides[0] > self.atom]]
         return np.array(list(product(*sides)))
+
+    def between(self, low: float, high: float, count: int) -> Array:
+        """Up to `count` round values of the first dose."""
+        return _spaced(self.observed[:, 0], low, high, count, rounded=True)
+
+    @property
+    def whole(self) -> bool:
+        return not np.any(self.observed % 1)
 
     def mesh(self, side: int) -> Array:
         """A square grid over several doses, gaps and all."""

@@ -14,6 +14,9 @@ from causalfx.data.rows import Array
 from causalfx.formula.design import Description
 from causalfx.results.curve.doses import Doses
 
+TABLE_DOSES = 7
+MOST_MOVEMENT = 0.45  # the share of a curve's that may lie between two rows of a table
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -68,6 +71,21 @@ class Fitted:
         if self.curve.as_written:  # the contrasts of a regression are those of its coefficients
             return means
         return replace(means, value=np.clip(means.value, *self.curve.family.bounds()))
+
+    def table_doses(self) -> Array:
+        """A few round doses, with more wherever most of the curve's movement lies between two."""
+        grid = self.doses.grid(TABLE_DOSES, rounded=True)
+        if self.doses.first.levels or grid.shape[1] > 1 or len(self.doses.ranges[0]) > 1:
+            return grid
+        fine = np.linspace(*self.doses.ranges[0][0], 400)
+        moved = np.r_[0, np.abs(np.diff(self.means(fine[:, None]).value)).cumsum()]
+        for _ in range(2):
+            edges = np.unique(np.clip([fine[0], *grid[:, 0], fine[-1]], fine[0], fine[-1]))
+            steps = np.diff(np.interp(edges, fine, moved))
+            if not len(steps) or steps[place := np.argmax(steps)] <= MOST_MOVEMENT * moved[-1]:
+                break
+            grid = np.union1d(grid, self.doses.between(edges[place], edges[place + 1], 4))[:, None]
+        return grid
 
     def test_means(self, doses: Array) -> Estimates:
         """Of the undersmoothed fit, and never clipped."""

@@ -39,4 +39,4 @@ class Pooled(Fitted):
         return self._pooled(lambda fit: fit.average_slopes(as_treated=as_treated))
 
     def average_effects(self) -> Estimates:
-        return self._pooled(Fitted.average_effects)
+        return self._pooled(lambda fit: fit.average_effects())

@@ -1,6 +1,6 @@
 """The inside of a two-stage fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 from causalfx.errors import CausalfxError, check_option
 from causalfx.formula.design import Description
 from causalfx.report import curve_plots
+from causalfx.report.labels import Labels
+from causalfx.results import labelled
 from causalfx.results.common import key_name
 from causalfx.results.curve import views
 from causalfx.results.curve.fitted import Fitted
@@ -20,7 +22,8 @@ class Stages:
     Attributes
     ----------
     pseudo_outcomes : DataFrame
-        The first stage's mean over rows, at the doses that the second stage smooths.
+        The first stage's mean over rows, on a grid of doses. For `kim_wang` these are what is
+        smoothed. The other methods smooth a rougher fit, and show the undersmoothed one.
     candidates : DataFrame
         For `two_stage`, each kernel's weight. For `kim_wang`, each candidate's risk, and which
         was chosen.
@@ -60,7 +63,9 @@ class Stages:
             .to_string(index=False)
         )
 
-    def plot(self, ax: Any = None, *, kind: str = "smoothing") -> Any:
+    def plot(
+        self, ax: Any = None, *, kind: str = "smoothing", labels: Mapping[str, str] | None = None
+    ) -> Any:
         """Draw the "smoothing" of the pseudo-outcomes, or the "selection". Returns the Axes."""
         check_option("kind", kind, ["smoothing", "selection"])
         table = self.candidates
@@ -68,7 +73,8 @@ class Stages:
             curve = views.series(self._fit, "", 0.95)
             doses, pseudo = self.pseudo_outcomes.to_numpy().T
             shown = (doses >= curve.doses.min()) & (doses <= curve.doses.max())
-            names = self._about.treatments[0].name, views.mean_words(self._about, self._fit)
+            about = labelled.description(self._about, Labels(labels))
+            names = about.treatments[0].name, views.mean_words(about, self._fit)
             return curve_plots.stages(ax, doses[shown], pseudo[shown], curve, names)
         if "weight" in table:
             top = table.nlargest(10, "weight")

@@ -10,7 +10,8 @@ import pandas as pd
 from causalfx.errors import CausalfxError, listing
 from causalfx.formula.design import Description
 from causalfx.report import curve_plots, numbers
-from causalfx.report.summary import Notes, Summary
+from causalfx.report.parts import Notes
+from causalfx.report.summary import Summary
 from causalfx.results import common, panel
 from causalfx.results.checks.support import POOR_SHARE, unsupported_share
 from causalfx.results.curve.fitted import Fitted
@@ -36,7 +37,9 @@ def summarise(
     first, by, curve = fits[0], about.encoder.by, fits[0].curve
     treatment, outcome = listing(t.name for t in about.treatments), common.outcome_words(about)
     who = common.population_words(about, first.study)
-    title = f"What would the average of {outcome} be if {who} received the same {treatment}?"
+    title = f"What would the average of {outcome} be if everyone received the same {treatment}?"
+    if first.study.population != "all":
+        title = f"Among {who}, what would the average of {outcome} be at each level of {treatment}?"
     method, assumes = f"{curve.label}, {common.adjusted_words(about)}", common.assumption(about)
     if not curve.adjusted:
         title = f"What is the average of {outcome} among those who received each {treatment}?"

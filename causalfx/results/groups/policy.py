@@ -1,8 +1,10 @@
 """The result of Subgroups.policy()."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,8 +19,10 @@ from causalfx.errors import CausalfxError, check_option
 from causalfx.formula.design import Description
 from causalfx.formula.source import Source
 from causalfx.report import curve_plots, numbers
-from causalfx.report.summary import Notes, Summary, Table
-from causalfx.results import common
+from causalfx.report.labels import Labels
+from causalfx.report.parts import Notes, Table
+from causalfx.report.summary import Summary
+from causalfx.results import common, labelled
 from causalfx.results.groups import per_row
 from causalfx.results.groups.rules import Rules
 
@@ -56,6 +60,7 @@ class Policy(common.Reported):
             self._plans = Plans(partition, cost, 1 if goal == "max" else -1, max_depth)
             self._rule = self._plans.rule(budget or 1.0)
             self._gains = self._plans.gains({budget or 1.0: self._rule})
+        self._words = Rules(about.encoder, self._plans.rows.splitters)
         self.nobs, self.warnings = about.nobs, warnings
 
     def assign(self, data: Any = None) -> pd.Series:
@@ -73,7 +78,7 @@ class Policy(common.Reported):
         encoder = self._about.encoder.restricted(self._rule.tree.columns(), False)
         sample = self._partition.study.sample
         labels = pd.Series(treatment.levels).to_numpy()
-        measure = partial(_labelled, self._rule, treatment.name, labels)
+        measure = partial(_arms_of, self._rule, treatment.name, labels)
         return per_row.answer(data, self._source, sample, encoder, measure)[treatment.name]
 
     def conf_int(self, *, level: float = 0.95) -> pd.DataFrame:
@@ -115,12 +120,9 @@ class Policy(common.Reported):
             ("Terms", terms, ""),
             ("Method", method, ""),
         ]
-        words, shares = (
-            Rules(about.encoder, rows.splitters),
-            self._plans.shares(rule.tree.assign(rows)),
-        )
+        shares = self._plans.shares(rule.tree.assign(rows))
         lines = [
-            [words(path), numbers.label(treatment.levels[arm]), numbers.percent(share)]
+            [self._words(path), numbers.label(treatment.levels[arm]), numbers.percent(share)]
             for path, arm, share in zip(rule.tree.leaves(), rule.arms, shares)
         ]
         best = f"{treatment.name} = {numbers.label(treatment.levels[self._plans.best_arm])}"
@@ -137,14 +139,17 @@ class Policy(common.Reported):
             Table(["If", f"Give {treatment.name}", "Share"], lines, 1),
             gains,
         ]
-        return Summary(
+        summary = Summary(
             f"Who should get which {treatment.name}, to {verb} {outcome} most?",
             parts
             + common.paragraphs("Warning", self.warnings)
             + common.paragraphs("Assumes", [common.assumption(about)]),
         )
+        return self._rewordable(summary, level=level)
 
-    def plot(self, ax: Any = None, *, level: float = 0.95) -> Any:
+    def plot(
+        self, ax: Any = None, *, level: float = 0.95, labels: Mapping[str, str] | None = None
+    ) -> Any:
         """Draw the gain of the best rule under each budget, with a band. Returns the Axes.
 
         Examples
@@ -160,13 +165,18 @@ class Policy(common.Reported):
             gains = self._plans.gains(rules)[:: len(VERSUS)]
         interval, band = (np.array(gains.interval(level, uniform)) for uniform in (False, True))
         line = curve_plots.Series("Estimate", PLOTTED_BUDGETS, gains.value, interval, band)
-        gain = f"Net gain in {common.outcome_words(self._about)} for each row"
+        gain = f"Net gain in {common.outcome_words(self._shown(labels)._about)} for each row"
         return curve_plots.curves(
             ax, [line], ("Budget: the largest share treated", gain, None), level
         )
 
+    def _relabelled(self, labels: Labels) -> Self:
+        about = labelled.description(self._about, labels)
+        words = replace(self._words, encoder=about.encoder, quoted=False)
+        return self._with(_about=about, _words=words, warnings=tuple(map(labels, self.warnings)))
 
-def _labelled(rule: Assignment, name: str, labels: Array, rows: Rows) -> dict[str, Array]:
+
+def _arms_of(rule: Assignment, name: str, labels: Array, rows: Rows) -> dict[str, Array]:
     return {name: labels[rule(rows)]}
 
 

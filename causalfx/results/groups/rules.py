@@ -18,6 +18,7 @@ EVERYONE = "all rows"
 class Rules:
     encoder: Encoder
     splitters: Array  # of the searched rows
+    quoted: bool = True  # whether a name with spaces is set in backticks, as a query needs
 
     def __call__(self, path: Path) -> str:
         columns = dict.fromkeys(cut.column for cut, _ in path)
@@ -36,7 +37,7 @@ class Rules:
     def condition(self, path: Path, column: int) -> str:
         """All that a path says about one splitter."""
         variable, name = self.encoder.splitters[column], self.name(column)
-        name = name if name.isidentifier() else f"`{name}`"
+        name = name if name.isidentifier() or not self.quoted else f"`{name}`"
         cuts = [(cut, left) for cut, left in path if cut.column == column]
         if variable in self.encoder.levels.labels:
             levels = enumerate(self.encoder.levels.labels[variable])

@@ -1,8 +1,9 @@
 """The result of subgroups() and partition()."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,9 @@ from causalfx.core.trees.partition import Partition
 from causalfx.errors import CausalfxError, DataError, check_count, check_option
 from causalfx.formula.design import Description
 from causalfx.formula.source import Source
+from causalfx.report.labels import Labels
 from causalfx.report.summary import Summary
-from causalfx.results import panel
+from causalfx.results import labelled, panel
 from causalfx.results.checks.diagnostics import Diagnostics
 from causalfx.results.checks.sensitivity import Sensitivity
 from causalfx.results.common import (
@@ -499,12 +501,19 @@ class Subgroups(Reported):
         For whom does w (1 against 0) change y most?
         """
         tables = self.conf_int(level=level), self.average_effect(level=level), self.tests()
-        return views.summarise(
+        summary = views.summarise(
             self._table, self._partition, self._rules, *tables, self.warnings, level
         )
+        return self._rewordable(summary, level=level)
 
     def plot(
-        self, ax: Any = None, *, kind: str = "forest", along: str | None = None, level: float = 0.95
+        self,
+        ax: Any = None,
+        *,
+        kind: str = "forest",
+        along: str | None = None,
+        level: float = 0.95,
+        labels: Mapping[str, str] | None = None,
     ) -> Any:
         """Draw the groups' effects ("forest"), the "tree", or the "spread" within each group.
 
@@ -521,12 +530,22 @@ class Subgroups(Reported):
         check_option("kind", kind, ["forest", "tree", "spread", "curve"])
         if (kind == "curve") != (along is not None):
             raise CausalfxError("Pass kind='curve' and along= together, as in along='age'.")
+        shown = self._shown(labels)
         if along is not None:
-            curve = self._along(along)
+            curve, name = self._along(along), Labels(labels)(along)
             table, band = (self._table(*curve, level, uniform) for uniform in (False, True))
-            return views.plot_curve(ax, self._table, along, table, band, level)
-        table = self.conf_int(level=level)
-        return views.plot(ax, kind, self._table, self._partition, self._rules, table, level)
+            return views.plot_curve(ax, shown._table, name, table, band, level)
+        table = shown.conf_int(level=level)
+        return views.plot(ax, kind, shown._table, self._partition, shown._rules, table, level)
+
+    def _relabelled(self, labels: Labels) -> Self:
+        about = labelled.description(self._about, labels)
+        return self._with(
+            _about=about,
+            _rules=replace(self._rules, encoder=about.encoder, quoted=False),
+            _table=replace(self._table, about=about),
+            warnings=tuple(map(labels, self.warnings)),
+        )
 
     def _outcome_bounds(self) -> tuple[float, float]:
         """Of one row's effect or outcome. A new count may well be the largest yet."""

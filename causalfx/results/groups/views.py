@@ -12,7 +12,8 @@ from causalfx.errors import listing
 from causalfx.formula.column_summary import FEW_VALUES
 from causalfx.formula.design import Description
 from causalfx.report import curve_plots, group_plots, numbers
-from causalfx.report.summary import Notes, Outline, Summary
+from causalfx.report.parts import Notes, Outline
+from causalfx.report.summary import Summary
 from causalfx.results import common, panel
 from causalfx.results.groups.rules import Rules
 from causalfx.results.groups.tables import Tables
@@ -171,11 +172,12 @@ def plot(
     level: float,
 ) -> Any:
     phrase, ratio = _words(tables)[2], partition.study.scale == "ratio"
-    arms = [f"{numbers.label(arm)}: " for arm in tables.arms] or [""]
     labels = [
-        f"{arm}{row['subgroup']}. {row['rule']} (n = {row['n']:,})"
-        for arm, row in zip(arms * len(partition.counts), table.to_dict("records"))
+        f"{row['subgroup']}. {row['rule']} (n = {row['n']:,})" if partition.tree.cut else "All rows"
+        for row in table.to_dict("records")
     ]
+    for place, arm in enumerate(tables.arms * len(partition.counts)):
+        labels[place] += f": {numbers.label(arm)}"
     if kind == "forest":
         estimate, low, high = table[["estimate", "conf_low", "conf_high"]].to_numpy().T
         overall = None if tables.arms else tables({}, partition.overall.effect, level).estimate[0]
@@ -189,7 +191,7 @@ def plot(
         values = [own[group == g] for g in range(len(partition.counts)) for own in effects]
         return group_plots.spread(ax, labels, values, f"{phrase}, predicted for each row")
     places = numbers.decimals(table["std_error"])
-    results = {}
+    arms, results = [f"{numbers.label(arm)}: " for arm in tables.arms] or [""], {}
     for path, (number, own) in zip(partition.tree.leaves(), table.groupby("subgroup")):
         lines = [
             arm
