@@ -55,25 +55,20 @@ class Table:
         ).splitlines()
 
     def text(self) -> str:
-        lines = self._render("simple", str)
-        if (excess := len(lines[0]) + 2 - WIDTH) > 0:  # wrap the headers, and then the longest text
-            narrow = [textwrap.fill(header, 12, break_long_words=False) for header in self.headers]
-            lines = Table(narrow, self.rows, self.text_columns)._render("simple", str)
-            excess = max(map(len, lines)) + 2 - WIDTH
+        table, lines = self, self._render("simple", str)
+        if len(lines[0]) + 2 > WIDTH:  # wrap the headers, and then the longest text
+            table = replace(self, headers=[_filled(header, 12) for header in self.headers])
+            excess = max(map(len, table._render("simple", str))) + 2 - WIDTH
             if excess > 0 and self.text_columns:
                 sizes = [max(len(row[i]) for row in self.rows) for i in range(self.text_columns)]
-                widths = [max(size - excess, 14) if size == max(sizes) else None for size in sizes]
-                rows = [
-                    [
-                        textwrap.fill(c, w, break_long_words=False) if w else c
-                        for c, w in zip(row, widths)
-                    ]
-                    + row[len(widths) :]
-                    for row in self.rows
-                ]
-                lines = Table(narrow, rows, self.text_columns)._render("simple", str)
+                table = replace(table, rows=[list(row) for row in self.rows])
+                for row in table.rows:
+                    place = sizes.index(max(sizes))
+                    row[place] = _filled(row[place], max(max(sizes) - excess, 14))
+            lines = table._render("simple", str)
         if self.foot:
-            lines.insert(-self.foot, next(line for line in lines if line.startswith("--")))
+            height = sum(row[0].count("\n") + 1 for row in table.rows[-self.foot :])
+            lines.insert(-height, next(line for line in lines if line.startswith("--")))
         return "\n".join(f"  {line}".rstrip() for line in lines)
 
     def markdown(self) -> str:
@@ -113,6 +108,10 @@ class Table:
         markup = markup.replace('<td style="', '<td style="white-space: nowrap; ')
         left = ' style="text-align: left">'
         return markup.replace("<td>", f"<td{left}").replace("<th>", f"<th{left}")
+
+
+def _filled(text: str, width: int) -> str:
+    return textwrap.fill(text, width, break_long_words=False)
 
 
 def _letters(headers: list[list[str]], sizes: list[int]) -> int:

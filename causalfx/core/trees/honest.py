@@ -77,7 +77,7 @@ class HonestSearch:
         tested = margin >= 0
         root = len(own) == found  # whether to split it at all is decided by a test on every row
         if pair_p < singles.min() and (tested or root):
-            return self._cut(scan, pair[0], _crossing(scan, pair, allowed), margin)
+            return self._cut(scan, pair[0], _crossing(scan, pair, allowed), margin, False)
         model_gain = self._gain(scan, own, self.predicted[own])
         if tested or root:
             passing = allowed & (singles <= max(singles.min(), PLAUSIBLE))[:, None]
@@ -88,13 +88,14 @@ class HonestSearch:
             best = np.argmax(np.where(near, model_gain + 1e-9 * strength, -1))
             score_gain = self._gain(scan, own, self.evidence.score[own], self.evidence.mass[own])
             if near.any() and (root or score_gain.flat[best] >= LEAST_GAIN):
-                return self._cut(scan, *divmod(int(best), BINS), margin)
+                modelled = bool(model_gain.flat[best] >= MODEL_GAIN)
+                return self._cut(scan, *divmod(int(best), BINS), margin, modelled)
         best = np.argmax(model_gain * allowed)
         expected = scan.histogram.left(scan.size * self.predicted[own]).flat[best]
         expected -= scan.share.flat[best] * scan.size @ self.predicted[own]
         backed = expected * scan.left.flat[best] > 0
         if allowed.flat[best] and backed and model_gain.flat[best] >= MODEL_GAIN:
-            return self._cut(scan, *divmod(int(best), BINS), -np.inf)
+            return self._cut(scan, *divmod(int(best), BINS), -np.inf, True)
         return None
 
     def trusts_model(self, leaves: Array) -> bool:
@@ -120,9 +121,9 @@ class HonestSearch:
         between = left**2 / (share * (1 - share) * size.sum()) * weight.sum() / size.sum()
         return np.minimum(between, 1e12 * total) / total
 
-    def _cut(self, scan: Scan, column: int, place: int, strength: float) -> Cut:
+    def _cut(self, scan: Scan, column: int, place: int, strength: float, modelled: bool) -> Cut:
         cut = self.binning.cut(int(column), scan.histogram.order[column, : place + 1])
-        return replace(cut, strength=strength, z=float(scan.z[column, place]))
+        return replace(cut, strength=strength, z=float(scan.z[column, place]), modelled=modelled)
 
 
 def _crossing(scan: Scan, pair: tuple[int, int], allowed: Array) -> int:

@@ -99,12 +99,15 @@ def after_selection(tree: Tree, groups: Estimates, margin: float) -> Estimates:
         )
         each, loadings = _gaps(groups, *sides)
         best = np.argmax(np.abs(each))
-        z, least = each[best], 0.0  # a cut that only the model proposed had no test to pass
-        if (spare := node.cut.strength if path else margin) >= 0:
-            least = abs(z) * np.sqrt(max(1 - spare / (node.cut.z**2 + 1e-300), 0))
-        if all(child.cut is None for child in node.children):
-            least = max(least, min(_apart(len(each)), abs(z)))
-        mean, variance = given_selection(z, least)
+        z, cut = each[best], node.cut
+        # A cut may owe its place to a test, to the model, which has no threshold, or to either.
+        least = [0.0] if path and cut.modelled else []
+        if (spare := cut.strength if path else margin) >= 0:
+            least.append(abs(z) * np.sqrt(max(1 - spare / (cut.z**2 + 1e-300), 0)))
+        last = all(child.cut is None for child in node.children)
+        merging = min(_apart(len(each)), abs(z)) * last
+        means, variances = np.transpose([given_selection(z, max(t, merging)) for t in least or [0]])
+        mean, variance = means.mean(), variances.mean() + means.var()
         direction = groups.loading @ loadings[best]
         value = value + direction * (mean - z)
         extra.append(direction * np.sqrt(max(variance - 1, 0)))

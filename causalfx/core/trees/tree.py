@@ -31,6 +31,7 @@ class Cut:
     levels: tuple[int, ...] = ()
     strength: float = -np.inf  # by how much its node's squared z statistic passed its test
     z: float = 0.0  # of the scores on its two sides
+    modelled: bool = False  # whether the model would have proposed it without a test
 
     @property
     def tested(self) -> bool:
