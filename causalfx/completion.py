@@ -16,6 +16,8 @@ from causalfx.formula.incomplete import Incomplete, Recoder
 from causalfx.formula.roles import Request
 from causalfx.studies import parts_of
 
+FEW_UNSEEN = 0.02  # of the rows, under which extrapolating to them is not worth a warning
+
 
 def complete_designs(request: Request, data: Any, missing: str, seed: int) -> list[Design]:
     check_option("missing", missing, ["drop", "raise", "adjust"])
@@ -78,10 +80,19 @@ def _uncensored(design: Design) -> Design:
 
 
 def _with_pseudo_outcomes(
-    design: Design, of_part: Callable[[Sample], Array], limits: tuple[float, float]
+    design: Design, of_part: Callable[[Sample], tuple[Array, Array]], limits: tuple[float, float]
 ) -> Design:
-    outcomes = np.empty(design.sample.count)
+    (outcomes, unseen), about = np.empty((2, design.sample.count)), design.description
     for part in parts_of(design, 1).values():
-        outcomes[part.gather().position] = of_part(part)
+        position = part.gather().position
+        outcomes[position], unseen[position] = of_part(part)
+    if unseen.mean() > FEW_UNSEEN:
+        lack = "reaches the horizon" if about.censored else "has an outcome"
+        note = (
+            f"{unseen.mean():.0%} of the rows are of a kind that hardly ever {lack}. Their "
+            "outcomes are extrapolated from other rows, and the intervals do not allow for that. "
+            f"Leave that kind out{', or choose an earlier horizon' * about.censored}."
+        )
+        about = replace(about, notes=(*about.notes, note))
     schema = replace(design.sample.schema, binary=False, outcome_limits=limits, pseudo=True)
-    return replace(design, sample=design.sample.with_outcomes(outcomes, schema))
+    return replace(design, sample=design.sample.with_outcomes(outcomes, schema), description=about)

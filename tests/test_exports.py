@@ -145,3 +145,16 @@ def test_rows_that_lack_a_match_are_described_by_their_own_values():
     df["w"] *= (df.old == 1) | (df.year == "1988")
     (note,) = dose_response("y ~ treat(w) + old + C(year)", df).warnings
     assert "old = 0 and year other than 1988," in note
+
+
+def test_an_export_can_be_its_tables_alone(results):
+    lines = results["arms"].to_markdown(notes=False).splitlines()[1:]
+    assert len(lines) > 5 and all(line.startswith("|") for line in lines if line)
+
+
+def test_each_level_is_hatched_only_where_its_own_overlap_is_poor():
+    df = sample(rows=3000).assign(d=lambda df: df.x + df.z / 2)
+    ax = dose_response(CURVE, df, by="g").plot()
+    spans = [p.vertices[:, 0] for c in ax.collections if c.get_hatch() for p in c.get_paths()]
+    assert spans and all(np.abs(span).min() > 0.4 and np.ptp(np.sign(span)) == 0 for span in spans)
+    plt.close(ax.figure)

@@ -175,3 +175,9 @@ def test_only_fits_of_one_call_are_pooled():
     ]:
         with pytest.raises(CausalfxError, match=message):
             pool(given)
+
+
+def test_a_column_that_is_only_multiplied_by_the_treatment_is_never_made_up():
+    df, formula = masked(sample(), "z", "x"), f"{CURVE} + treat(d):z"
+    fits = (dose_response(formula, df, method="linear", missing=m) for m in ("adjust", "drop"))
+    assert_same(*(fit.model() for fit in fits))

@@ -154,3 +154,13 @@ def test_a_censored_time_takes_a_confounder_with_gaps():
     df["x"] = df.x.mask(df.e > 0.6)
     fit = dose_response("Surv(time, died, horizon=1) ~ treat(w) + x", df, missing="adjust")
     assert_near(fit.contrast(), 0, 0.03)
+
+
+def test_a_cohort_that_is_never_followed_to_the_horizon_gets_a_warning():
+    df = followed(lambda df: df.x / 2 - 1, lambda df: 0 * df.x - 2)
+    end = np.where(df.z > 0.5, 0.2 + 0.4 * df.e.rank(pct=True), 5)
+    late = df.assign(time=np.minimum(df.time, end), died=df.died * (df.time <= end))
+    plain, cut = (
+        dose_response("Surv(time, died, horizon=1) ~ treat(w) + z", d) for d in (df, late)
+    )
+    assert not plain.warnings and "hardly ever reaches the horizon" in cut.warnings[0]

@@ -131,8 +131,10 @@ class Roles:
     @property
     def indispensable(self) -> list[Variable]:
         """Without which a row is dropped even under missing="adjust"."""
-        time = [self.parsed.outcome] if self.follow_up else []
-        return _columns([self.parsed.treatments, time]) + self._others
+        outcome = () if self.follow_up else (self.parsed.outcome,)
+        fillable = {variable.column for variable in _columns([outcome, *self.parsed.covariates])}
+        fixed = [variable for variable in self.modelled if variable.column not in fillable]
+        return fixed + _columns([self.parsed.treatments]) + self._others
 
     def with_arms(self) -> Roles:
         """Read the treatments as levels. Their expressions, such as I(dose**2), stay numeric."""

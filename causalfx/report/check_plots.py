@@ -59,6 +59,8 @@ def sensitivity(
 ) -> Any:
     """`adjusted` is the estimate less the bias, by the outcome's share and then the treatment's."""
     ax, percent = style.axes(ax), 100 * shares
+    # The bias has no bound in the far corner, where the contours would else all gather.
+    adjusted = np.clip(adjusted, *np.array([-3, 3]) * abs(adjusted[0, 0]))
     lines = ax.contour(
         percent, percent, adjusted, levels=7, colors=style.GREY, linewidths=0.8, linestyles="-"
     )
@@ -78,6 +80,6 @@ def sensitivity(
             *100 * np.array(place), style.MARKERS[i % 6], color=style.COLOURS[0], clip_on=False
         )
         entries.append((mark, f"As strong as {label}"))
-    style.label_axes(ax, *(f"Confounder's share of {name} (%)" for name in names))
-    style.legend(ax, entries)
+    style.label_axes(ax, *(f"Confounder's share of {name}, in %" for name in names))
+    style.legend(ax, entries, above=True)
     return ax

@@ -39,9 +39,9 @@ def curves(
     names: tuple[str, str, str | None],
     level: float,
     observed: Array | None = None,
-    thin: Array | None = None,
+    thin: Sequence[Array] = (),
 ) -> Any:
-    """`names` label the two axes and the legend. `thin` marks the doses with poor overlap."""
+    """`names` label the two axes and the legend. `thin` marks each one's poor overlap."""
     ax, entries = style.axes(ax), []
     for number, each in enumerate(series):
         look = style.look(number)
@@ -62,6 +62,9 @@ def curves(
         for piece in each.pieces():
             if len(each.doses[piece]) == 1:
                 _point(ax, each.doses[piece], each, piece, number)
+    if series[0].band is None:
+        shaded = ax.fill_between([], [], color=style.GREY, alpha=0.25, linewidth=0)
+        entries.append((shaded, f"{100 * level:g}% interval"))
     foot, doses = ax.get_xaxis_transform(), np.concatenate([each.doses for each in series])
     if observed is not None:
         counts, edges = np.histogram(observed, 50, (doses.min(), doses.max()))
@@ -74,17 +77,14 @@ def curves(
         lowest, highest = drawn.min(), drawn.max()
         span = (highest - lowest) or 1.0
         ax.set_ylim(lowest - 0.17 * span, highest + 0.05 * span)
-    if thin is not None and thin.any():
-        hatch = {
-            "facecolor": "none",
-            "edgecolor": "0.75",
-            "hatch": "//",
-            "linewidth": 0,
-            "zorder": 0,
-        }
-        entries.append(
-            (ax.fill_between(doses, *ax.get_ylim(), where=thin, **hatch), "Poor overlap")
-        )
+    hatch = {"facecolor": "none", "edgecolor": "0.75", "hatch": "//", "linewidth": 0, "zorder": 0}
+    limits = ax.get_ylim()
+    hatched = [
+        ax.fill_between(each.doses, *limits, where=own, **hatch)
+        for each, own in zip(series, thin)
+        if own.any()
+    ]
+    entries += [(area, "Poor overlap" + " for some" * (len(series) > 1)) for area in hatched[:1]]
     style.label_axes(ax, *names[:2])
     style.legend(ax, entries, names[2])
     return ax

@@ -13,6 +13,7 @@ from causalfx.report.numbers import Figure
 
 WIDTH = 80
 PAGE_LETTERS = 76  # that fit across LaTeX's narrow default page, in a small font
+FONTS = (("small", 0), ("footnotesize", 6), ("scriptsize", 14))  # and the letters that each adds
 MARGIN = 9  # for the labels of notes
 
 
@@ -77,26 +78,28 @@ class Table:
     def latex(self) -> str:
         sizes = [max(map(len, column)) for column in zip(*self.rows)]
         headers = [[header] for header in self.headers]
-        # Lest it run off the page, the headers wrap, and then the longest text.
+        # Lest it run off the page, the headers wrap, the font shrinks, and then text wraps.
         if _letters(headers, sizes) > PAGE_LETTERS:
             headers = [
                 textwrap.wrap(header, max(size, 12), break_long_words=False) or [""]
                 for header, size in zip(self.headers, sizes)
             ]
         cells = [list(map(_stacked, headers)), *([*map(escape.latex, row)] for row in self.rows)]
-        if self.text_columns and (excess := _letters(headers, sizes) - PAGE_LETTERS) > 0:
+        excess = _letters(headers, sizes) - PAGE_LETTERS
+        font, spare = next((each for each in FONTS if excess <= each[1]), FONTS[-1])
+        if self.text_columns and (excess := excess - spare) > 0:
             longest = sizes.index(max(sizes[: self.text_columns]))
-            share = max(sizes[longest] - excess, 16) / PAGE_LETTERS
+            share = max(sizes[longest] - excess, 16) / (PAGE_LETTERS + spare)
             for row in cells[1:]:
                 row[longest] = (
-                    rf"\parbox[t]{{{share:.2f}\linewidth}}{{\raggedright {row[longest]}\strut}}"
+                    rf"\parbox[b]{{{share:.2f}\linewidth}}{{\raggedright {row[longest]}\strut}}"
                 )
         escaped = replace(self, headers=cells[0], rows=cells[1:])
         begin, _, header, _, *lines, _, end = escaped._render("latex_raw", str)
         if self.foot:
             lines.insert(-self.foot, r"\midrule")
         lines = [begin, r"\toprule", header, r"\midrule", *lines, r"\bottomrule", end + "}"]
-        return "\n".join([r"\noindent{\small%", *lines])
+        return "\n".join([rf"\noindent{{\{font}\setlength{{\tabcolsep}}{{4pt}}%", *lines])
 
     def html(self) -> str:
         lines = self._render("html", str)

@@ -1,5 +1,6 @@
 """One quiet style for every plot. Sizes and fonts are left to the user's matplotlib settings."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -36,7 +37,9 @@ def axes(ax: Any, height: float = 0.0, width: float = 0.0) -> Any:
 
 
 def wrap(text: object, width: int, lines: int = 8) -> str:
-    return textwrap.fill(str(text), width, max_lines=lines, placeholder=" ...")
+    joined = re.sub(r" (<=?|>|==?) ", "\xa0\\1\xa0", str(text))  # a comparison stays on one line
+    wrapped = textwrap.fill(joined, width, max_lines=lines, placeholder=" ...")
+    return wrapped.replace("\xa0", " ")
 
 
 def label_axes(ax: Any, x: str, y: str) -> None:
@@ -60,15 +63,15 @@ def legend(
 ) -> None:
     """Entries are passed by hand, since matplotlib hides labels that start with an underscore.
 
-    The legend stands `above` the axes where it could be taken for one of the rows.
+    The legend stands `above` the axes where they are full, or where it could be taken for a row.
     """
     handles, labels = zip(*entries)
-    place: dict[str, Any] = {"ncols": len(labels), "loc": "lower right", "bbox_to_anchor": (1, 1)}
-    if not above:
-        columns = int(np.clip(LEGEND_LETTERS // (max(map(len, labels)) + 8), 1, len(labels)))
-        place = {"ncols": columns, "loc": "upper left"}
+    columns = int(np.clip(LEGEND_LETTERS // (max(map(len, labels)) + 8), 1, len(labels)))
+    place = {"loc": "lower right", "bbox_to_anchor": (1, 1)} if above else {"loc": "upper left"}
     blanks = ["x"] * len(labels)
-    box = ax.legend(handles, blanks, title=title, frameon=False, fontsize="small", **place)
+    box = ax.legend(
+        handles, blanks, title=title, ncols=columns, frameon=False, fontsize="small", **place
+    )
     box.get_title().set_parse_math(False)
     for text, label in zip(box.get_texts(), labels):
         text.set(text=wrap(label, 40), parse_math=False)

@@ -34,6 +34,7 @@ class Exportable:
         caption: str | None = None,
         label: str | None = None,
         rows: Sequence[Any] | None = None,
+        notes: bool = True,
     ) -> str:
         """The summary as LaTeX for the body of a document, which must load booktabs.
 
@@ -50,8 +51,10 @@ class Exportable:
             For references to the table, as in "tab:wages".
         rows : list, optional
             Keep only the rows whose names hold one of these words or numbers.
+        notes : bool
+            If false, leave out all but the title and the tables: the method, tests and warnings.
         """
-        summary = self.summary().edited(labels, digits, caption, rows)
+        summary = self.summary().edited(labels, digits, caption, rows, notes)
         title, parts = escape.latex(summary.title), [part.latex() for part in summary.parts]
         if caption is None and label is None:
             return "\n\n\\medskip\n".join([f"\\noindent\\textbf{{{title}}}", *parts]) + "\n"
@@ -68,9 +71,10 @@ class Exportable:
         digits: int | None = None,
         caption: str | None = None,
         rows: Sequence[Any] | None = None,
+        notes: bool = True,
     ) -> str:
         """The summary as Markdown, with pipe tables. The arguments are those of `to_latex`."""
-        summary = self.summary().edited(labels, digits, caption, rows)
+        summary = self.summary().edited(labels, digits, caption, rows, notes)
         parts = [part.markdown() for part in summary.parts]
         return "\n\n".join([f"**{escape.markdown(summary.title)}**", *parts]) + "\n"
 
@@ -81,9 +85,10 @@ class Exportable:
         digits: int | None = None,
         caption: str | None = None,
         rows: Sequence[Any] | None = None,
+        notes: bool = True,
     ) -> str:
         """The summary as a fragment of HTML. The arguments are those of `to_latex`."""
-        summary = self.summary().edited(labels, digits, caption, rows)
+        summary = self.summary().edited(labels, digits, caption, rows, notes)
         parts = [f'<div style="margin: 0.8em 0">\n{part.html()}\n</div>' for part in summary.parts]
         # The classes stop notebooks from typesetting text between dollar signs.
         start = '<div class="causalfx tex2jax_ignore mathjax_ignore">'
@@ -111,7 +116,9 @@ class Summary(Exportable):
     def summary(self) -> Summary:
         return self
 
-    def edited(self, given: Any, digits: int | None, caption: str | None, rows: Any) -> Summary:
+    def edited(
+        self, given: Any, digits: int | None, caption: str | None, rows: Any, notes: bool
+    ) -> Summary:
         if digits is not None:
             check_count("digits", digits, 0)
         labels = Labels(given)
@@ -119,6 +126,7 @@ class Summary(Exportable):
         parts = [p.edited(labels, digits) if isinstance(p, Table) else p for p in own.parts]
         if rows is not None:
             parts = _chosen(parts, self.parts, rows)
+        parts = [part for part in parts if notes or not isinstance(part, Notes)]
         return Summary(own.title if caption is None else str(caption), parts)
 
 
@@ -130,7 +138,9 @@ def _chosen(parts: list[Any], unlabelled: list[Any], rows: Any) -> list[Any]:
         if isinstance(part, Table)
     }
     kept = {place: np.zeros(len(own), bool) for place, own in names.items()}
-    for wanted in map(numbers.label, [rows] if np.isscalar(rows) else rows):
+    if not (asked := [rows] if np.isscalar(rows) else list(rows)):
+        raise CausalfxError("rows= is empty. Name at least one row, or leave it out.")
+    for wanted in map(numbers.label, asked):
         word = re.compile(rf"(?<![\w.-]){re.escape(wanted)}(?!\w|\.\d)", re.IGNORECASE)
         found = {place: [bool(word.search(name)) for name in own] for place, own in names.items()}
         if not any(map(any, found.values())):

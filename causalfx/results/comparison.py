@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from causalfx.core.nuisance.study import Study
 from causalfx.errors import CausalfxError, listing
 from causalfx.report import curve_plots, group_plots, numbers
 from causalfx.report.labels import Labels
@@ -71,7 +72,10 @@ class Comparison(Reported):
         abouts = [fit._about for fit in self._fits.values()]
         outcomes = [outcome_words(about) for about in abouts]
         footer = _foot(list(self._fits.values()))
-        note = "Standard errors in parentheses."
+        note = f"The outcome is {outcomes[0]}. " * (len(set(outcomes)) == 1)
+        note += "Standard errors in parentheses."
+        if self.table["quantity"].str.startswith("Average slope").any():
+            note += " The average effect is a line's slope, and the average slope the curve's."
         if self._stars:
             note += " * p < 0.10, ** p < 0.05, *** p < 0.01, for effects and slopes."
         if warned := [name for name, fit in self._fits.items() if fit.warnings]:
@@ -127,6 +131,7 @@ def _foot(fits: list[Any]) -> list[list[str]]:
     absorbed = [
         [v.column for v in about.encoder.absorbed * adjusts] for about, adjusts in adjusting
     ]
+    families = [_study(fit).family.name for fit in fits]
     together: dict[tuple[str, ...], list[str]] = {}
     for name, marks in controls.items():
         together.setdefault(marks, []).append(name)
@@ -139,8 +144,10 @@ def _foot(fits: list[Any]) -> list[list[str]]:
         "Strata": [each.strata.column if each.strata else "" for each in encoders],
         "Weights": [each.weights.column if each.weights else "" for each in encoders],
         "Imputations": [str(about.imputations or "") for about in abouts],
+        "Missing outcomes": ["Adjusted for" * bool(about.unobserved) for about in abouts],
         "Rows": [f"{about.nobs:,}" for about in abouts],
-        "Target": [_target(fit) * (_target(fit) != "all") for fit in fits],
+        "Target": [(own := _study(fit).population) * (own != "all") for fit in fits],
+        "Family": families if len(set(families)) > 1 else [],
         "Method": [_method(fit) for fit in fits],
     }
     return [[name, *cells] for name, cells in lines.items() if any(cells)]
@@ -155,8 +162,8 @@ def _method(fit: Any) -> str:
     return (fit._method if isinstance(fit, DoseResponse) else fit._partition.settings).name
 
 
-def _target(fit: Any) -> str:
-    return (fit._fits[0] if isinstance(fit, DoseResponse) else fit._partition).study.population
+def _study(fit: Any) -> Study:
+    return (fit._fits[0] if isinstance(fit, DoseResponse) else fit._partition).study
 
 
 def _named(fits: Any) -> dict[str, Any]:

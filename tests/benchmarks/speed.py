@@ -130,7 +130,7 @@ def econml_tree(data):
     SingleTreeCateInterpreter(max_depth=2).interpret(forest, covariates)
 
 
-def peers(rscript):
+def peers(rscript, quick):
     table = {}
     for rows in SIZES:
         case = datasets.simulate("kim_wang", rows)
@@ -138,12 +138,12 @@ def peers(rscript):
             "causalfx": seconds(partial(fitted_table, dose_response, case.formula, case.data), 3),
             "mgcv": min(r_peer(rscript, "mgcv", case.data, threads) for threads in (1, 2)),
         }
-    for rows in (2000, 50_000, 100_000):
+    for rows in (2000,) if quick else (2000, 100_000):
         case = datasets.simulate("confounded_smooth", rows)
         table[f"subgroups, {rows:,} rows"] = {
             "causalfx": seconds(partial(fitted_table, subgroups, case.formula, case.data), 3),
             "EconML": seconds(partial(econml_tree, case.data), 8),
-            "grf": np.nan if rows == 50_000 else r_peer(rscript, "grf", case.data, 2),
+            "grf": r_peer(rscript, "grf", case.data, 2),
         }
     show("Seconds beside the peers", pd.DataFrame(table).T)
 
@@ -175,10 +175,11 @@ def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="*", choices=parts, default=parts)
     arguments.add_argument("--rscript", default="Rscript", help="of an R with mgcv, grf and dbarts")
+    arguments.add_argument("--quick", action="store_true", help="spare the peers the large trees")
     options = arguments.parse_args()
     warnings.simplefilter("ignore", CausalfxWarning)
     plt.switch_backend("Agg")
-    with_r = (partial(run, options.rscript) for run in (peers, hard_shapes))
+    with_r = partial(peers, options.rscript, options.quick), partial(hard_shapes, options.rscript)
     runs = dict(zip(parts, (calls, questions, imports, *with_r)))
     for part in options.only:
         runs[part]()

@@ -23,12 +23,15 @@ LEAST_CHANCE = 0.05  # of having an outcome, which bounds a row's weight
 MOST_UNSEEN = 0.05  # the share of the rows that may have less
 
 
-def pseudo_outcomes(sample: Sample, observed: Array) -> Array:
-    """`observed` says, by position, which rows' outcomes are real."""
+def pseudo_outcomes(sample: Sample, observed: Array) -> tuple[Array, Array]:
+    """`observed` says, by position, which rows' outcomes are real.
+
+    It also says which rows are of a kind that hardly ever has one.
+    """
     rows, basis = sample.gather(), reporting_basis(sample)
     seen = observed[rows.position]
     if seen.all():
-        return rows.outcome
+        return rows.outcome, ~seen
     response = sample.holding(replace(rows, outcome=1.0 * seen))
     selection = select(response, basis, [Target(BERNOULLI)])
     chance = _predicted(fit_model(response, selection.table, selection.outcome), rows)
@@ -44,7 +47,7 @@ def pseudo_outcomes(sample: Sample, observed: Array) -> Array:
     held_out = _predicted(LeaveOneOut(model), rows[seen])
     weight = 1 / np.maximum(chance[seen], LEAST_CHANCE)
     pseudo[seen] = held_out + weight * (rows.outcome[seen] - held_out)
-    return pseudo
+    return pseudo, chance < LEAST_CHANCE
 
 
 def _predicted(model: Predictor, rows: Rows) -> Array:

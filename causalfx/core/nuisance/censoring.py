@@ -36,8 +36,11 @@ class Hazard:
         return np.minimum(self.relative[rows][:, self.period] * self.baseline[arm], 1 - 1e-9)
 
 
-def pseudo_outcomes(sample: Sample, follow_up: FollowUp) -> Array:
-    """The rows' outcomes are times. They become risks by the horizon, or times up to it."""
+def pseudo_outcomes(sample: Sample, follow_up: FollowUp) -> tuple[Array, Array]:
+    """The rows' outcomes are times. They become risks by the horizon, or times up to it.
+
+    It also says which rows are of a kind that is hardly ever followed that long.
+    """
     rows, horizon = sample.gather(), follow_up.horizon
     arm = rows.arm if sample.schema.arms else np.zeros(len(rows), int)
     ended = rows.outcome <= horizon
@@ -58,6 +61,7 @@ def pseudo_outcomes(sample: Sample, follow_up: FollowUp) -> Array:
     else:
         start, widths = 1.0, -np.eye(1, len(times), len(times) - 1)[0]
     pseudo, size = np.empty(len(rows)), max(MOST_CELLS // 100 // len(times), 1)
+    unseen = np.empty(len(rows), bool)
     for some in (slice(first, first + size) for first in range(0, len(rows), size)):
         hazard, place = events.of(some, arm[some]), last[some, None] - np.arange(len(times))
         survival = np.maximum(np.cumprod(1 - hazard, axis=1), 1e-200)
@@ -67,7 +71,8 @@ def pseudo_outcomes(sample: Sample, follow_up: FollowUp) -> Array:
         martingale = (place == 0) * event[some, None] - (place >= 0) * hazard
         correction = np.sum(to_come / survival * martingale / uncensored, axis=1)
         pseudo[some] = start + to_come[:, 0] - correction
-    return pseudo
+        unseen[some] = staying[:, -1] < LEAST_UNCENSORED
+    return pseudo, unseen
 
 
 def _check_horizon(time: Array, event: Array, censored: Array, arm: Array, horizon: float) -> None:

@@ -42,7 +42,7 @@ class Contrast(NamedTuple):
 
 
 def contrasts(scores: Scores, rows: Rows, scale: str) -> list[Contrast]:
-    """Arms are compared as a dose is, by the residual of the treatment (Robinson 1988).
+    """Arms are compared as a dose is, by the residual of the treatment.
 
     That needs no inverse propensity, and a row with no match in the other arm says nothing.
     """

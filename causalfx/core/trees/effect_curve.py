@@ -1,6 +1,6 @@
 """The effect along one covariate: the scores' least squares fit on a natural spline in it.
 
-Semenova and Chernozhukov (2021). Each point of that fit is a weighted mean of the scores.
+Each point of that fit is a weighted mean of the scores.
 """
 
 from collections.abc import Callable

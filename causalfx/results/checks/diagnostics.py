@@ -149,7 +149,7 @@ class Diagnostics(Reported):
         """The tables, with a line on how to read each."""
         overlap = (
             "Rows at or near each value, what they are worth once weighted to resemble everyone, "
-            "and the share of all rows whose like hardly ever get it."
+            "and the share of all rows that are very unlikely to get it."
         )
         headers = [
             *self.overlap.columns[:-4],

@@ -108,8 +108,8 @@ def _arm_notes(about: Description, study: Study, nuisances: Nuisances, count: in
     if len(shares) > 2:
         remedy = "Compare two arms at a time, with target='overlap'."
     return [
-        f"Overlap is poor: {'; '.join(parts)}. Their outcomes there rest on the outcome model, "
-        f"so the intervals are wide. {remedy}"
+        f"Overlap is poor: {'; '.join(parts)}. Their outcomes there rest on the outcome model. "
+        f"{remedy}"
     ]
 
 

@@ -49,7 +49,7 @@ def optimum_rows(fit: Fitted, sign: int, level: float) -> list[dict[str, Any]]:
         rows.append(
             {
                 "estimate": doses[best],
-                "std_error": max(doses[peaks].std(), step / np.sqrt(12)),
+                "std_error": max(doses[peaks].std(), margin / np.sqrt(3)),
                 "conf_low": max(low - margin, doses.min()),
                 "conf_high": min(high + margin, doses.max()),
                 "mean": mean,

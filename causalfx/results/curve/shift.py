@@ -35,7 +35,7 @@ def _shifted(fit: Fitted, by: float, times: float) -> tuple[Estimates, str]:
     heaped = len(np.unique(moved)) <= len(moved) / 2
     has_density = not heaped and sample.schema.panel is None
     move = _move(fit, new, by, times) if has_density else Move(treatment.to_core(new), None)
-    reason = "the doses are heaped on few values" if heaped else "there are fixed effects"
+    reason = "many rows share each dose" if heaped else "there are fixed effects"
     notes = ["doubly robust" if has_density else f"from the outcome model alone, since {reason}"]
     if beyond.mean() >= 0.01:
         notes.append(f"{percent(beyond.mean())} of the new doses lie beyond the data")

@@ -146,9 +146,9 @@ def plot(ax: Any, about: Description, fits: Sequence[Fitted], level: float) -> A
     labels = (names[0], mean_words(about, first), by.column if by else None)
     if first.doses.first.levels:
         return curve_plots.levels(ax, lines, labels, level)
-    thin = None
-    if first.curve.adjusted:
-        thin = np.concatenate(
-            [unsupported_share(fit, line.doses) > POOR_SHARE for fit, line in zip(fits, lines)]
-        )
+    thin = [
+        unsupported_share(fit, line.doses) > POOR_SHARE
+        for fit, line in zip(fits, lines)
+        if fit.curve.adjusted
+    ]
     return curve_plots.curves(ax, lines, labels, level, about.treatments[0].observed, thin)

@@ -95,12 +95,15 @@ def _nothing_found(about: Description, partition: Partition, noun: str) -> str:
     )
 
 
-def _outside_groups(about: Description, groups: pd.DataFrame, overall: pd.DataFrame) -> list[str]:
+def _overall_slope_note(
+    about: Description, groups: pd.DataFrame, overall: pd.DataFrame
+) -> list[str]:
     """Why the last row of the table need not be an average of the others."""
     estimates, whole = groups["estimate"], overall["estimate"].iloc[0]
-    slope = about.treatments and not about.treatments[0].levels
-    if not slope or estimates.min() <= whole <= estimates.max():
+    if not about.treatments or about.treatments[0].levels or len(groups) == 1:
         return []
+    if estimates.min() <= whole <= estimates.max():
+        return ["The overall slope weights most the groups in which the dose varies most."]
     return [
         "The overall slope lies outside the groups' slopes. It is fitted by one regression, and "
         "weights most the rows whose dose varies most. Theirs come from held-out scores, perhaps "
@@ -152,7 +155,7 @@ def summarise(
         keys["Treated"] = [f"{size:,}" for count in counts for size in count[1:]]
     interval = f"{100 * level:g}% interval"
     parts.append(common.printed_estimates(table, keys, noun, interval, 1 + bool(tables.arms)))
-    parts += common.paragraphs("Note", _outside_groups(about, groups, overall))
+    parts += common.paragraphs("Note", _overall_slope_note(about, groups, overall))
     parts += common.printed_tests(tests) + common.paragraphs("Warning", warnings)
     assumes = (
         panel.assumption(about, partition.study) or common.assumption(about)
