@@ -226,7 +226,7 @@ def test_bad_data_is_refused_with_its_cause(df, call, change, formula, message):
         ({"cluster": "g"}, "only 3 clusters"),
         ({"cluster": "G"}, "Did you mean 'g'"),
         ({"method": "two-stage"}, "Unknown method"),
-        ({"missing": "omit"}, "'drop' or 'raise'"),
+        ({"missing": "omit"}, "'drop', 'raise' or 'adjust'"),
         ({"target": "att"}, "Unknown target"),
         ({"propensity": 1.0}, "strictly between"),
         ({"propensity": "x"}, "strictly between"),

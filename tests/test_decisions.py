@@ -14,7 +14,7 @@ from scipy.special import expit
 from causalfx import CausalfxError, dose_response, subgroups
 from causalfx.core.inference.estimates import Estimates
 from causalfx.core.policy.planner import Planner
-from causalfx.core.trees.tested import given_selection, merged
+from causalfx.core.trees.tested import after_selection, given_selection, merged
 from causalfx.core.trees.tree import Cut, Tree
 from causalfx.formula.design import build_design
 from causalfx.formula.roles import Request
@@ -285,3 +285,10 @@ def test_cells_of_two_covariates_are_not_taken_for_ranges_of_predictions():
 def test_the_plotted_band_is_of_the_size_of_the_gain(stepped):
     low, high = stepped[1].policy().plot().get_ylim()
     assert -0.3 < low < 0 and 0.7 < high < 1.2
+
+
+def test_a_gap_that_a_more_precise_test_found_with_ease_is_hardly_drawn_in():
+    groups = Estimates(np.array([0.0, 4.5]), np.eye(2))
+    tree = Tree(Cut(0, 0.0, z=8.0), (Tree(), Tree()))
+    easily, narrowly = (np.diff(after_selection(tree, groups, m).value) for m in (50.0, 1.0))
+    assert easily > 3.8 and narrowly < 2.5

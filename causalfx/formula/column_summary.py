@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -89,6 +89,9 @@ class ColumnSummary:
     tails: dict[Variable, Array]  # of each watched number
     nonzero: Counter  # rows of each watched number
     counts: dict[Variable, Counter]  # of labels, and of the watched numbers while they are few
+    moments: dict[Variable, list[Array]] = field(default_factory=dict)  # in each partition
+    lost_moments: dict[Variable, list[Array]] = field(default_factory=dict)  # of incomplete rows
+    lost_counts: dict[Variable, Counter] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -116,6 +119,7 @@ class ColumnSummary:
                     "Correct them, or mark them as missing with "
                     "df.replace([np.inf, -np.inf], np.nan)."
                 )
+            summary.moments[variable] = [_moments(column)]
             if variable in watched:
                 summary.tails[variable] = tails(column)
                 summary.nonzero[variable] = int(np.count_nonzero(column))
@@ -124,7 +128,19 @@ class ColumnSummary:
                 summary.counts[variable] = Counter(
                     dict(zip(distinct[:50].tolist(), counts.tolist()))
                 )
+        if dropped:
+            summary._add_lost(reader, table[~kept])
         return summary
+
+    def _add_lost(self, reader: Reader, table: pd.DataFrame) -> None:
+        if reader.weights is not None:  # a row with no weight was never part of the population
+            table = table[as_numbers(table[reader.weights.column], "number") != 0]
+        for variable in reader.variables:
+            column = Reader((variable,), reader.kinds).read(table)[0][variable]
+            if isinstance(column, Coded):
+                self.lost_counts[variable] = column.counts()
+            elif len(column := column[np.isfinite(column)]):
+                self.lost_moments[variable] = [_moments(column)]
 
     @staticmethod
     def merge(parts: list[ColumnSummary]) -> ColumnSummary:
@@ -143,6 +159,14 @@ class ColumnSummary:
                 whole.high[variable] = max(part.high[variable], whole.high.get(variable, -np.inf))
             for variable, counts in part.counts.items():
                 whole.counts.setdefault(variable, Counter()).update(counts)
+            for variable, counts in part.lost_counts.items():
+                whole.lost_counts.setdefault(variable, Counter()).update(counts)
+            for own, added in (
+                (whole.moments, part.moments),
+                (whole.lost_moments, part.lost_moments),
+            ):
+                for variable, moments in added.items():
+                    own.setdefault(variable, []).extend(moments)
         return whole
 
     def declared_order(self, variable: Variable) -> list[Any]:
@@ -173,6 +197,11 @@ class ColumnSummary:
     def reasons(self) -> str:
         """Why rows were dropped, such as "bmi missing in 31, 2 empty"."""
         return reasons_in_words(self.dropped)
+
+
+def _moments(column: Array) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):  # such sizes are refused later
+        return np.array([len(column), column.mean(), column.var()])
 
 
 def reasons_in_words(counts: Mapping[str, int]) -> str:

@@ -97,7 +97,7 @@ def design_of(request: Request, roles: Roles, frame: Frame, missing: str, seed: 
         roles, fine = absorbing(roles, summary, request, fine), []
     checks.check_summary(roles, reader, summary)
 
-    unlike = dropped_note(partitions, reader, summary, roles.modelled) if missing == "drop" else []
+    unlike = dropped_note(summary, roles.modelled) if missing == "drop" else []
     roles, levels = _levels(roles, reader, summary, frame, request.least_arm_rows)
     partitions = partitions.zip(np.cumsum([0] + [part.kept for part in summaries]).tolist())
     share = subsample_share(roles, summary)

@@ -75,7 +75,7 @@ class Comparison(Reported):
         note = f"The outcome is {outcomes[0]}. " * (len(set(outcomes)) == 1)
         note += "Standard errors in parentheses."
         if self.table["quantity"].str.startswith("Average slope").any():
-            note += " The average effect is a line's slope, and the average slope the curve's."
+            note += " Average effect: the slope of a line. Average slope: that of the curve."
         if self._stars:
             note += " * p < 0.10, ** p < 0.05, *** p < 0.01, for effects and slopes."
         if warned := [name for name, fit in self._fits.items() if fit.warnings]:

@@ -84,6 +84,15 @@ def given_selection(z: float, least: float) -> tuple[float, float]:
     return mean, weight @ (sizes - mean) ** 2
 
 
+def _threshold(z: float, tested: float, spare: float) -> float:
+    """The least `z` that would have passed a test whose own statistic had `spare` to its square.
+
+    That statistic is self-normalised, so moves less than `z` does when the gap is very large.
+    """
+    share = 1 - np.sqrt(max(1 - spare / (tested**2 + 1e-300), 0))
+    return max(z - share * max(z, tested), 0.0)
+
+
 def after_selection(tree: Tree, groups: Estimates, margin: float) -> Estimates:
     """Draw in each cut's gap, and widen its error, by how narrowly the cut was made.
 
@@ -103,7 +112,7 @@ def after_selection(tree: Tree, groups: Estimates, margin: float) -> Estimates:
         # A cut may owe its place to a test, to the model, which has no threshold, or to either.
         least = [0.0] if path and cut.modelled else []
         if (spare := cut.strength if path else margin) >= 0:
-            least.append(abs(z) * np.sqrt(max(1 - spare / (cut.z**2 + 1e-300), 0)))
+            least.append(_threshold(abs(z), abs(cut.z), spare))
         last = all(child.cut is None for child in node.children)
         merging = min(_apart(len(each)), abs(z)) * last
         means, variances = np.transpose([given_selection(z, max(t, merging)) for t in least or [0]])
