@@ -287,8 +287,9 @@ def test_the_plotted_band_is_of_the_size_of_the_gain(stepped):
     assert -0.3 < low < 0 and 0.7 < high < 1.2
 
 
-def test_a_gap_that_a_more_precise_test_found_with_ease_is_hardly_drawn_in():
+def test_a_gap_that_a_more_precise_test_found_with_ease_pays_only_for_the_merging():
     groups = Estimates(np.array([0.0, 4.5]), np.eye(2))
     tree = Tree(Cut(0, 0.0, z=8.0), (Tree(), Tree()))
-    easily, narrowly = (np.diff(after_selection(tree, groups, m).value) for m in (50.0, 1.0))
-    assert easily > 3.8 and narrowly < 2.5
+    easily, narrowly = (np.diff(after_selection(tree, groups, m).value)[0] for m in (50.0, 1.0))
+    by_merging_alone = np.sqrt(2) * given_selection(4.5 / np.sqrt(2), stats.norm.isf(0.025))[0]
+    assert easily == pytest.approx(by_merging_alone) and narrowly < easily - 1
