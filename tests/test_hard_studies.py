@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CURVE, TRIAL, assert_near, covered, sample
+from helpers import CURVE, TRIAL, assert_near, assert_same, covered, sample
 from scipy.special import expit
 
 from causalfx import datasets, dose_response, subgroups
@@ -267,3 +267,10 @@ def test_a_fine_shape_in_two_confounders_is_found_in_a_few_hundred_rows():
         df = df.eval("c = 2 * sin(14 * u) * cos(16 * x)").eval("d = c / 2 + z").eval("y = c + e")
         hits.append(covered(dose_response(CURVE + " + u", df).average_effect(), 0))
     assert sum(hits) >= 5
+
+
+def test_a_kernel_that_learns_from_some_rows_does_not_depend_on_their_order():
+    df = sample(rows=5001).eval("c = sin(2 * x * z + u)").eval("w = c + d - x > 0")
+    fits = [dose_response(TRIAL + " + z + u", each.eval("y = c + e")) for each in (df, df[::-1])]
+    assert fits[0].model().term.str.startswith("kernel").any()
+    assert_same(*(fit.contrast() for fit in fits), rtol=1e-3)

@@ -122,7 +122,6 @@ def _worth_trying(search: Search, columns: Array, count: int) -> bool:
 
 def _learn_metric(search: Search, source: Linear) -> Array:
     """Fit what the straight lines leave of each target, and follow the fits' gradients."""
-    some = slice(None, None, len(search.share) // LEARNING_ROWS + 1)
     own = source.variables()
     responses = []
     for fit in search.fits:
@@ -135,7 +134,10 @@ def _learn_metric(search: Search, source: Linear) -> Array:
         explained = (fit.posterior.coef * np.array(curved)[fit.blocks.index]) @ fit.matrix
         responses.append(fit.score / np.mean(fit.weight) + explained / np.sqrt(fit.posterior.noise))
         responses[-1] *= np.sqrt(np.mean(fit.weight))
-    targets, values = np.array(responses)[:, some], search.table[source][:, some]
+    targets, values = np.array(responses), search.table[source]
+    if len(search.share) >= LEARNING_ROWS:  # taken by their values, whatever the data's order
+        some = np.lexsort([*targets, *values])[:: len(search.share) // LEARNING_ROWS + 1]
+        targets, values = targets[:, some], values[:, some]
     metric = np.eye(len(values))
     for _ in range(LEARNING_STEPS):
         kernel = Kernel.fit(source, values, metric, _centres(values.shape[1], MOST_CENTRES // 2))
