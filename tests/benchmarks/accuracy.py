@@ -139,9 +139,9 @@ def real_table(options):
     show(f"Real outcomes, {options.seeds} seeds", table.drop(columns=["seconds", "mise", "width"]))
 
 
-def random_tables(options):
+def random_curves(options):
     """Errors differ by orders of magnitude between designs, so their mean is geometric."""
-    curves, trees = {}, {}
+    curves = {}
     for rows in (200, 1000, 4000):
         run = partial(curve_run, partial(random_curve, rows), "two_stage")
         runs = over_seeds(run, options)
@@ -151,6 +151,10 @@ def random_tables(options):
             "width": geometric_mean(runs["width"]),
         }
     show("Random curves", pd.DataFrame(curves).T)
+
+
+def random_trials(options):
+    trees = {}
     for rows in (500, 2000):
         run = partial(tree_run, partial(random_trial, rows + FRESH_ROWS), rows, "tested")
         runs = over_seeds(run, options)
@@ -159,7 +163,8 @@ def random_tables(options):
 
 
 def main():
-    tables = {"random": random_tables, "shapes": shapes_table, "real": real_table}
+    tables = {"random": random_curves, "trials": random_trials}
+    tables |= {"shapes": shapes_table, "real": real_table}
     arguments = parser(__doc__, seeds=100)
     arguments.add_argument("kind", choices=["curves", "large", "subgroups", *tables])
     arguments.add_argument("--data", type=Path, help=DATA_HELP)
