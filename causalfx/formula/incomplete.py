@@ -1,6 +1,7 @@
 """The gaps that missing="adjust" fills: in the covariates, and in the outcome."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -35,8 +36,10 @@ class Incomplete:
             )
         kinds = {variable.column: frame.kind(variable.column) for variable in roles.variables}
         needed = {variable.column for variable in roles.indispensable}
-        reader = Reader(tuple(v for v in roles.variables if v.column in needed), kinds)
-        used = np.flatnonzero(replace(reader, weights=roles.weights).read(frame.table)[1])
+        reader = Reader(
+            tuple(v for v in roles.variables if v.column in needed), kinds, roles.weights
+        )
+        used = np.flatnonzero(reader.read(frame.table)[1])
         absent = {
             v.column: ~Reader((v,), kinds).read(frame.table)[1][used]
             for v in roles.variables
@@ -71,7 +74,7 @@ class Incomplete:
     def reasons(self) -> str:
         return reasons_in_words({f"{c} missing": gaps.sum() for c, gaps in self.absent.items()})
 
-    @property
+    @cached_property
     def covariate_gaps(self) -> Array:
         none = np.zeros(len(self.used), bool)
         gaps = [self.absent.get(column, none) for column in self.covariates]
@@ -86,8 +89,8 @@ class Incomplete:
                 stand_ins = np.resize(np.flatnonzero(~gaps), len(gaps))
                 rows[self.used[gaps]] = self.used[given.get(column, stand_ins)[gaps]]
                 columns[column] = series.take(rows).set_axis(series.index)
-        imputed = bool(self.covariate_gaps.any())
-        return replace(self.frame, table=self.frame.table.assign(**columns), imputed=imputed)
+        table = self.frame.table.assign(**columns)
+        return replace(self.frame, table=table, imputed=donors is not None)
 
 
 @dataclass(frozen=True)

@@ -63,8 +63,8 @@ class Table:
             if excess > 0 and self.text_columns:
                 sizes = [max(len(row[i]) for row in self.rows) for i in range(self.text_columns)]
                 table = replace(table, rows=[list(row) for row in self.rows])
+                place = sizes.index(max(sizes))
                 for row in table.rows:
-                    place = sizes.index(max(sizes))
                     row[place] = _filled(row[place], max(max(sizes) - excess, 14))
             lines = table._render("simple", str)
         if self.foot:

@@ -95,7 +95,7 @@ def _identified(terms: Array, fixed: Array, changes: Array) -> Array:
     return vectors[:, kept] / np.sqrt(values[kept]) / size[:, None]
 
 
-def _pooled(
+def _without_levels(
     blank: _Standardised, rows: Rows, design: Array, weight: Array
 ) -> tuple[_Standardised, Array]:
     """With its coefficients filled in, and the fitted means."""
@@ -142,7 +142,7 @@ def _fit(
     design, none = np.c_[fixed, varying @ mixing], np.zeros((len(rows), 0))
     shape = _Standardised(written, fixed, centre, mixing, none[0], family, share, none)
     if panel is None:
-        shape, fitted = _pooled(shape, rows, design, weight)
+        shape, fitted = _without_levels(shape, rows, design, weight)
     else:
         shape, fitted, design, absorber = _within_levels(shape, rows, design, panel)
     coef = shape.coef

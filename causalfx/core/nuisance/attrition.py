@@ -9,14 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from causalfx.core.model.choose_family import choose_family
-from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import BERNOULLI
 from causalfx.core.model.fit import LeaveOneOut, Target, fit_model
 from causalfx.core.model.treatment import reporting_basis
-from causalfx.core.nuisance.predictors import Predictor, fit_built_in, select_terms
+from causalfx.core.nuisance.predictors import fit_built_in, predicted, select_terms
 from causalfx.core.nuisance.study import Study
 from causalfx.core.selection.select import select
-from causalfx.data.rows import Array, Rows, Sample
+from causalfx.data.rows import Array, Sample
 from causalfx.errors import DataError
 
 LEAST_CHANCE = 0.05  # of having an outcome, which bounds a row's weight
@@ -34,7 +33,7 @@ def pseudo_outcomes(sample: Sample, observed: Array) -> tuple[Array, Array]:
         return rows.outcome, ~seen
     response = sample.holding(replace(rows, outcome=1.0 * seen))
     selection = select(response, basis, [Target(BERNOULLI)])
-    chance = _predicted(fit_model(response, selection.table, selection.outcome), rows)
+    chance = predicted(fit_model(response, selection.table, selection.outcome), rows)
     if (unseen := np.average(chance < LEAST_CHANCE, weights=rows.weight)) > MOST_UNSEEN:
         raise DataError(
             f"{unseen:.0%} of the rows are of a kind that hardly ever has an outcome, so the data "
@@ -43,12 +42,8 @@ def pseudo_outcomes(sample: Sample, observed: Array) -> tuple[Array, Array]:
     complete = sample.holding(rows[seen])
     study = Study(complete, choose_family("auto", complete))
     model = fit_built_in(study, select_terms(study, basis), for_average=True).model
-    pseudo = _predicted(model, rows)
-    held_out = _predicted(LeaveOneOut(model), rows[seen])
+    pseudo = predicted(model, rows)
+    held_out = predicted(LeaveOneOut(model), rows[seen])
     weight = 1 / np.maximum(chance[seen], LEAST_CHANCE)
     pseudo[seen] = held_out + weight * (rows.outcome[seen] - held_out)
     return pseudo, chance < LEAST_CHANCE
-
-
-def _predicted(model: Predictor, rows: Rows) -> Array:
-    return np.hstack([model.predict(Table(batch))[0] for batch in rows.batches()])

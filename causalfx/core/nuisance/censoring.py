@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import BERNOULLI
 from causalfx.core.model.fit import Target, fit_model
 from causalfx.core.model.treatment import reporting_basis
+from causalfx.core.nuisance.predictors import predicted
 from causalfx.core.selection.select import select
 from causalfx.data.rows import Array, FollowUp, Rows, Sample
 from causalfx.errors import DataError
@@ -132,10 +132,7 @@ def _relative_risks(
     periods = replace(sample, schema=schema).of(Rows.stack(parts))
     selection = select(periods, reporting_basis(sample), [Target(BERNOULLI)])
     model = fit_model(periods, selection.table, selection.outcome)
-    chances = [
-        np.hstack([model.predict(Table(_in_period(batch, number)))[0] for batch in rows.batches()])
-        for number in range(count)
-    ]
+    chances = [predicted(model, _in_period(rows, number)) for number in range(count)]
     return -np.log1p(-np.transpose(chances))
 
 

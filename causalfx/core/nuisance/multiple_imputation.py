@@ -18,7 +18,7 @@ from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model, Start, fit_model
 from causalfx.core.model.treatment import reporting_basis
 from causalfx.core.nuisance.donors import Covariate, offers
-from causalfx.core.nuisance.predictors import Predictors, select_terms
+from causalfx.core.nuisance.predictors import Predictors, predicted, select_terms
 from causalfx.core.nuisance.study import Study
 from causalfx.core.selection.select import Selection
 from causalfx.data.rows import Array, Rows, Sample
@@ -49,7 +49,7 @@ class Shocks:
     @staticmethod
     def draw(model: Model, rows: Rows, rng: np.random.Generator) -> Shocks:
         """From their posterior as random intercepts, whose variance is found by moments."""
-        mean = np.hstack([model.predict(Table(batch))[0] for batch in rows.batches()])
+        mean = predicted(model, rows)
         precision = model.family.variance(mean)
         units, sums = sum_by(rows.unit, np.c_[precision, rows.outcome - mean])
         size, total = sums.T

@@ -37,6 +37,11 @@ class Predictors:
         return np.vstack([1 - arms, arms]) if len(arms) == 1 else arms / arms.sum(0)
 
 
+def predicted(model: Predictor, rows: Rows) -> Array:
+    """Each row's mean at its own dose, a batch at a time."""
+    return np.hstack([model.predict(Table(batch))[0] for batch in rows.batches()])
+
+
 def in_arm(arm: int, rows: Rows) -> Array:
     return 1.0 * (rows.arm == arm)
 

@@ -190,13 +190,13 @@ class Search:
         return np.array([fit.signal_of(term) for fit in self.fits]) * len(self.share)
 
     def shared_signal(self, term: Term) -> float:
-        """How much of a rough term both the outcome and the treatment have."""
+        """How much of the term both the outcome and the treatment have."""
         if term.treatment:
             return 0.0
         outcome, *treatment = self.signal_to_noise(term)
-        # The outcome's own shape shows in the treatment well before the whole term does.
-        shape = self.outcome.coef(term) @ self.columns(term)
         if term.prior == ROUGH and outcome > 3 >= max(treatment, default=0):
+            # The outcome's own shape shows in the treatment well before the whole term does.
+            shape = self.outcome.coef(term) @ self.columns(term)
             treatment = [fit.without([term]).squared_z(shape) for fit in self.fits[1:]]
         shared = min(outcome, max(treatment, default=0))
         return shared / len(self.share) if shared > 3 else 0.0

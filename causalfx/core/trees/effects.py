@@ -9,7 +9,7 @@ from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.nuisance.cross_fitting import fit_predictors
-from causalfx.core.nuisance.predictors import Predictors
+from causalfx.core.nuisance.predictors import Predictors, predicted
 from causalfx.core.nuisance.scores import ArmMeans, Moment, moment_for
 from causalfx.core.nuisance.study import Study
 from causalfx.core.trees.contrasts import predicted_contrasts
@@ -32,7 +32,7 @@ class EffectModel:
             return EffectModel(moment_for(study, fit.model.design.treatment), (fit,))
         rows = sample.gather()
         treated = rows[study.comparisons(Table(rows)) > 0]
-        imputed = np.hstack([fit.model.predict(Table(batch))[0] for batch in treated.batches()])
+        imputed = predicted(fit.model, treated)
         sign = -1 if study.comparisons.panel.before else 1
         effects = replace(
             treated, outcome=sign * (treated.outcome - imputed), dose=treated.dose[:, :0]
