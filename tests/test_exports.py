@@ -158,3 +158,24 @@ def test_each_level_is_hatched_only_where_its_own_overlap_is_poor():
     spans = [p.vertices[:, 0] for c in ax.collections if c.get_hatch() for p in c.get_paths()]
     assert spans and all(np.abs(span).min() > 0.4 and np.ptp(np.sign(span)) == 0 for span in spans)
     plt.close(ax.figure)
+
+
+def test_decimals_line_up_under_stars_and_parentheses():
+    df = sample(lambda df: df.w + df.e)
+    table = compare({"one": dose_response("y ~ treat(w) + x", df)}, stars=True)
+    figures = [line for line in repr(table).splitlines() if re.search(r"\d\.\d+[*)]*$", line)]
+    assert "***" in figures[0] and len({line.rindex(".") for line in figures}) == 1
+    assert r"\makebox[1.5em][l]{)}" in table.to_latex(digits=4)
+
+
+def test_a_table_too_large_for_the_page_is_cut_and_loses_no_row_or_column():
+    fit = dose_response("y ~ treat(d) + x", sample(lambda df: df.d + df.e), method="linear")
+    names = [f"Specification{number}" for number in range(9)]
+    table = compare(dict.fromkeys(names, fit), at=np.linspace(-1, 1, 21))
+    pages = table.to_latex(caption="Many", label="tab:many").split(r"\begin{table}")[1:]
+    assert len(pages) > 2 and all(page.count("\\\\\n") < 42 for page in pages)
+    assert [r"\label" in page for page in pages] == ["continued" not in page for page in pages]
+    for name in names:
+        own = [part for part in "".join(pages).split(r"\toprule") if name in part]
+        assert sum(part.count("Mean at") for part in own) == 21
+        assert all(part.count("Specification") <= 5 for part in own)

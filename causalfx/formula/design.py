@@ -42,6 +42,7 @@ class Description:
     formula: str
     outcome: str
     logged: bool  # whether the outcome is a logarithm
+    binary: bool  # whether it is 0 or 1 wherever it was recorded
     event: Any  # the label that counts as 1, if the outcome has two labels
     treatments: tuple[Treatment, ...]
     adjusted: tuple[str, ...]
@@ -156,6 +157,7 @@ def _describe(
         formula=request.formula,
         outcome=roles.parsed.outcome.label,
         logged=roles.parsed.outcome.logged,
+        binary=schema.binary,
         event=encoder.levels.labels[outcome][1] if isinstance(outcome, Variable) else None,
         treatments=treatments,
         adjusted=tuple(

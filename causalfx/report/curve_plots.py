@@ -111,6 +111,13 @@ def levels(
     return ax
 
 
+def mark_null(ax: Any, null: float) -> None:
+    """Draw a line at no effect, if that lies within the plot."""
+    limits = ax.get_ylim()
+    ax.axhline(null, color=style.GREY, linewidth=0.8, zorder=0)
+    ax.set_ylim(limits)
+
+
 def surface(
     ax: Any, grid: Array, estimate: Array, std_error: Array, observed: Array, names: Sequence[str]
 ) -> Any:

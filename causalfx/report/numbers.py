@@ -1,9 +1,12 @@
 """Numbers as text, with digits that follow their standard errors."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
+
+type Hang = Callable[[str, int], str]  # sets some marks in a box of so many letters
 
 
 def decimals(std_errors: Iterable[float]) -> int:
@@ -30,23 +33,37 @@ class Figure(str):
     values: tuple[float, ...]
 
     @staticmethod
-    def of(template: str, values: Iterable[float], places: int) -> Figure:
-        values = tuple(values)
-        figure = Figure(template.format(*(number(value, places) for value in values)))
+    def written(template: str, values: tuple[float, ...], write: Callable[[float], str]) -> Figure:
+        figure = Figure(template.format(*map(write, values)))
         figure.template, figure.values = template, values
         return figure
 
-    def with_digits(self, digits: int) -> str:
-        return self.template.format(*(f"{value:z,.{digits}f}" for value in self.values))
+    def with_digits(self, digits: int) -> Figure:
+        return Figure.written(self.template, self.values, f"{{:z,.{digits}f}}".format)
+
+
+def _marks(cell: str) -> str:
+    return cell[len(cell.rstrip("*)")) :] if isinstance(cell, Figure) else ""
+
+
+def hung(rows: list[list[str]], clean: Callable[[str], str], hang: Hang) -> list[list[str]]:
+    """The cells, with stars and parentheses hung to the right so that the decimals line up."""
+    widths = [max(len(_marks(cell)) for cell in column) for column in zip(*rows)]
+
+    def written(cell: str, width: int) -> str:
+        marks = _marks(cell)
+        return clean(cell.removesuffix(marks)) + (hang(clean(marks), width) if width else "")
+
+    return [list(map(written, row, widths)) for row in rows]
 
 
 def estimate(value: float, places: int, template: str = "{}") -> Figure:
-    return Figure.of(template, [value], places)
+    return Figure.written(template, (value,), partial(number, places=places))
 
 
 def interval(low: float, high: float, places: int) -> Figure:
     template = "[{}; {}]" if max(abs(low), abs(high)) >= 1000 else "[{}, {}]"
-    return Figure.of(template, [low, high], places)
+    return Figure.written(template, (low, high), partial(number, places=places))
 
 
 def label(value: object) -> str:

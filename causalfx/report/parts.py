@@ -8,12 +8,10 @@ from itertools import compress
 
 from tabulate import tabulate
 
-from causalfx.report import escape
-from causalfx.report.numbers import Figure
+from causalfx.report import escape, typeset
+from causalfx.report.numbers import Figure, Hang, hung
 
 WIDTH = 80
-PAGE_LETTERS = 76  # that fit across LaTeX's narrow default page, in a small font
-FONTS = (("small", 0), ("footnotesize", 6), ("scriptsize", 14))  # and the letters that each adds
 MARGIN = 9  # for the labels of notes
 
 
@@ -48,25 +46,27 @@ class Table:
         rows = [list(map(cell, row)) for row in self.rows]
         return replace(self, headers=list(map(cell, self.headers)), rows=rows)
 
-    def _render(self, style: str, clean: Callable[[str], str], **options: object) -> list[str]:
+    def _render(
+        self, style: str, clean: Callable[[str], str] = str, hang: Hang = str.ljust
+    ) -> list[str]:
         align = ["left" if i < self.text_columns else "right" for i in range(len(self.headers))]
-        cells = [list(map(clean, row)) for row in (self.headers, *self.rows)]
+        cells, headers = hung(self.rows, clean, hang), list(map(clean, self.headers))
         return tabulate(
-            cells[1:], cells[0], style, disable_numparse=True, colalign=align, **options
+            cells, headers, style, disable_numparse=True, colalign=align, preserve_whitespace=True
         ).splitlines()
 
     def text(self) -> str:
-        table, lines = self, self._render("simple", str)
+        table, lines = self, self._render("simple")
         if len(lines[0]) + 2 > WIDTH:  # wrap the headers, and then the longest text
             table = replace(self, headers=[_filled(header, 12) for header in self.headers])
-            excess = max(map(len, table._render("simple", str))) + 2 - WIDTH
+            excess = max(map(len, table._render("simple"))) + 2 - WIDTH
             if excess > 0 and self.text_columns:
                 sizes = [max(len(row[i]) for row in self.rows) for i in range(self.text_columns)]
                 table = replace(table, rows=[list(row) for row in self.rows])
                 place = sizes.index(max(sizes))
                 for row in table.rows:
                     row[place] = _filled(row[place], max(max(sizes) - excess, 14))
-            lines = table._render("simple", str)
+            lines = table._render("simple")
         if self.foot:
             height = sum(row[0].count("\n") + 1 for row in table.rows[-self.foot :])
             lines.insert(-height, next(line for line in lines if line.startswith("--")))
@@ -75,34 +75,11 @@ class Table:
     def markdown(self) -> str:
         return "\n".join(self._render("pipe", escape.markdown))
 
-    def latex(self) -> str:
-        sizes = [max(map(len, column)) for column in zip(*self.rows)]
-        headers = [[header] for header in self.headers]
-        # Lest it run off the page, the headers wrap, the font shrinks, and then text wraps.
-        if _letters(headers, sizes) > PAGE_LETTERS:
-            headers = [
-                textwrap.wrap(header, max(size, 12), break_long_words=False) or [""]
-                for header, size in zip(self.headers, sizes)
-            ]
-        cells = [list(map(_stacked, headers)), *([*map(escape.latex, row)] for row in self.rows)]
-        excess = _letters(headers, sizes) - PAGE_LETTERS
-        font, spare = next((each for each in FONTS if excess <= each[1]), FONTS[-1])
-        if self.text_columns and (excess := excess - spare) > 0:
-            longest = sizes.index(max(sizes[: self.text_columns]))
-            share = max(sizes[longest] - excess, 16) / (PAGE_LETTERS + spare)
-            for row in cells[1:]:
-                row[longest] = (
-                    rf"\parbox[b]{{{share:.2f}\linewidth}}{{\raggedright {row[longest]}\strut}}"
-                )
-        escaped = replace(self, headers=cells[0], rows=cells[1:])
-        begin, _, header, _, *lines, _, end = escaped._render("latex_raw", str)
-        if self.foot:
-            lines.insert(-self.foot, r"\midrule")
-        lines = [begin, r"\toprule", header, r"\midrule", *lines, r"\bottomrule", end + "}"]
-        return "\n".join([rf"\noindent{{\{font}\setlength{{\tabcolsep}}{{4pt}}%", *lines])
+    def latex(self) -> list[str]:
+        return list(typeset.tabulars(self.headers, self.rows, self.text_columns, self.foot))
 
     def html(self) -> str:
-        lines = self._render("html", str)
+        lines = self._render("unsafehtml", html.escape, _hang_in_html)
         if self.foot:
             lines.insert(-2 - self.foot, '</tbody><tbody style="border-top: 1px solid">')
         rules = "border-collapse: collapse; border-top: 2px solid; border-bottom: 2px solid"
@@ -117,13 +94,9 @@ def _filled(text: str, width: int) -> str:
     return textwrap.fill(text, width, break_long_words=False)
 
 
-def _letters(headers: list[list[str]], sizes: list[int]) -> int:
-    return sum(max(size, *map(len, lines)) + 3 for lines, size in zip(headers, sizes))
-
-
-def _stacked(lines: list[str]) -> str:
-    words = r"\\".join(map(escape.latex, lines))
-    return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{words}\end{{tabular}}" if lines[1:] else words
+def _hang_in_html(marks: str, width: int) -> str:
+    box = f"display: inline-block; width: {width / 2:g}em; text-align: left"
+    return f'<span style="{box}">{marks}</span>'
 
 
 @dataclass(frozen=True)
@@ -149,10 +122,9 @@ class Notes:
     def markdown(self) -> str:
         return "\n\n".join(self._marked(escape.markdown, "**%s.** ", "%s"))
 
-    def latex(self) -> str:
-        return "\n".join(
-            self._marked(escape.latex, r"\textit{%s.} ", r"{\raggedright\small %s\par}")
-        )
+    def latex(self) -> list[str]:
+        paragraphs = self._marked(escape.latex, r"\textit{%s.} ", r"{\raggedright\small %s\par}")
+        return ["\n".join(paragraphs)]
 
     def html(self) -> str:
         style = "margin: 0.3em 0; max-width: 48em"
@@ -179,9 +151,9 @@ class Outline:
     def markdown(self) -> str:
         return "\n".join(f"{'  ' * depth}- {escape.markdown(words)}" for depth, words in self.lines)
 
-    def latex(self) -> str:
+    def latex(self) -> list[str]:
         line = r"{\raggedright\hspace*{%dem}%s\par}"
-        return "\n".join(line % (depth + 1, escape.latex(words)) for depth, words in self.lines)
+        return ["\n".join(line % (depth + 1, escape.latex(words)) for depth, words in self.lines)]
 
     def html(self) -> str:
         line = '<div style="margin-left: %dem">%s</div>'

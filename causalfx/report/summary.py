@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from causalfx.errors import CausalfxError, check_count, listing
-from causalfx.report import escape, numbers
+from causalfx.report import escape, numbers, typeset
 from causalfx.report.labels import Labels
 from causalfx.report.parts import WIDTH, Notes, Outline, Table
 
@@ -55,14 +55,13 @@ class Exportable:
             If false, leave out all but the title and the tables: the method, tests and warnings.
         """
         summary = self.summary().edited(labels, digits, caption, rows, notes)
-        title, parts = escape.latex(summary.title), [part.latex() for part in summary.parts]
+        title = escape.latex(summary.title)
+        blocks = [block for part in summary.parts for block in part.latex()]
         if caption is None and label is None:
-            return "\n\n\\medskip\n".join([f"\\noindent\\textbf{{{title}}}", *parts]) + "\n"
+            return typeset.in_text(title, blocks)
         if label is not None and not re.fullmatch(r"[\w:./-]+", str(label), re.ASCII):
             raise CausalfxError(f"label= is a key for references, as in 'tab:main'; not {label!r}.")
-        head = f"\\caption{{{title}}}" + f"\\label{{{label}}}" * (label is not None)
-        body = "\n\n\\medskip\n".join([head, *parts])
-        return f"\\begin{{table}}[htbp]\n\\centering\n{body}\n\\end{{table}}\n"
+        return typeset.floating(title, label, blocks)
 
     def to_markdown(
         self,

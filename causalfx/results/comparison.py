@@ -91,8 +91,9 @@ class Comparison(Reported):
 
     def plot(self, ax: Any = None, *, labels: Mapping[str, str] | None = None) -> Any:
         """Draw every fit on one set of axes. Returns the Axes."""
-        if labels is not None:
-            return self._shown(labels).plot(ax)
+        return self._shown(labels)._plot(ax)
+
+    def _plot(self, ax: Any) -> Any:
         first = next(iter(self._fits.values()))
         if isinstance(first, Subgroups):
             rows = (self.table["fit"] + ": " + self.table["quantity"]).tolist()

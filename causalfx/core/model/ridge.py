@@ -90,11 +90,16 @@ class Likelihood:
         values, vectors = np.linalg.eigh(information)
         return Likelihood(np.maximum(values, 0), score @ vectors)
 
-    def log_bayes_factors(self, ratios: Array) -> Array:
-        """How much likelier the data are with the block, at each of `ratios`, than without it."""
+    def log_bayes_factors(self, ratios: Array, rows: float | None = None) -> Array:
+        """How much likelier the data are with the block, at each of `ratios`, than without it.
+
+        If the noise was estimated from some `rows` without the block, it falls by what that fits.
+        """
         spread = np.outer(ratios, self.information)
-        fitted = np.outer(ratios, self.score**2) / (1 + spread)
-        return np.sum(fitted - np.log1p(spread), axis=1) / 2
+        fitted = np.sum(np.outer(ratios, self.score**2) / (1 + spread), axis=1)
+        if rows is not None:
+            fitted = -rows * np.log1p(-np.minimum(fitted / rows, 1 - 1e-12))
+        return (fitted - np.sum(np.log1p(spread), axis=1)) / 2
 
     def df(self, ratios: Array) -> Array:
         spread = np.outer(ratios, self.information)

@@ -162,7 +162,8 @@ class WorkingFit:
             robust = squares @ self.score**2
         excess = max(robust / assumed, 1 / self.design_effect)
         likelihood = ridge.Likelihood.of(information, score / np.sqrt(excess))
-        evidence = likelihood.log_bayes_factors(SIGNALS * self.sums.count / assumed)
+        rows = self.sums.count / excess if self.target.family.linear else None
+        evidence = likelihood.log_bayes_factors(SIGNALS * self.sums.count / assumed, rows)
         best = np.argmax(evidence)
         return Gain(max(evidence[best], 0), SIGNALS[best])
 

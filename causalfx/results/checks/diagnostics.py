@@ -205,8 +205,9 @@ class Diagnostics(Reported):
     ) -> Any:
         """Draw the "overlap" or the "balance". Returns the Axes."""
         check_option("kind", kind, ["overlap", "balance"])
-        if labels is not None:
-            return self._shown(labels).plot(ax, kind=kind)
+        return self._shown(labels)._plot(ax, kind)
+
+    def _plot(self, ax: Any, kind: str) -> Any:
         first = self._about.treatments[0]
         if kind == "balance":
             if not len(self.balance):

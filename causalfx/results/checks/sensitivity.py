@@ -90,22 +90,19 @@ class Sensitivity(Reported):
         interval = row.robustness_value_interval
         size = numbers.number(row.estimate, places)
         treatment, outcome = self._about.treatments[0], self._about.outcome
-        shares = (
-            f"the variation in both {treatment.name} and {outcome} that the covariates leave "
-            "unexplained"
-        )
+        shares = f"the unexplained variation in both {treatment.name} and {outcome}"
         if self._weighted:
             shares = (
-                f"both the unexplained variation in {outcome} and the mean square of the inverse "
-                f"propensity weights for {treatment.name}"
+                f"the unexplained variation in {outcome}, and as much of the mean square of the "
+                f"inverse propensity weights for {treatment.name}"
             )
         return (
             f"To explain away {row.quantity} ({size}), an unmeasured confounder would have to "
-            f"account for {numbers.percent(row.robustness_value)} of {shares}"
+            f"account for {numbers.percent(row.robustness_value)} of {shares}. "
         ) + (
-            f", and for {numbers.percent(interval)} to make it not significant."
+            f"With {numbers.percent(interval)}, it would make the estimate not significant."
             if interval
-            else ", though its interval includes zero already."
+            else "The estimate's interval includes zero already."
         )
 
     def summary(self) -> Summary:
@@ -143,8 +140,9 @@ class Sensitivity(Reported):
 
     def plot(self, ax: Any = None, *, labels: Mapping[str, str] | None = None) -> Any:
         """Draw contours of the first estimate after the worst bias. Returns the Axes."""
-        if labels is not None:
-            return self._shown(labels).plot(ax)
+        return self._shown(labels)._plot(ax)
+
+    def _plot(self, ax: Any) -> Any:
         first, marks = self.table.iloc[0], self.yardsticks.head(3)
         places = marks[["treatment_share", "outcome_share"]].to_numpy()
         reach = max(2 * first.robustness_value, 1.15 * places.max(initial=0), 0.01)

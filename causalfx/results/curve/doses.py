@@ -33,6 +33,10 @@ def round_values(low: float, high: float, most: int, whole: bool = False) -> Arr
     return np.array([round(value, 1 - exponent) + 0.0 for value in (multiples * step).tolist()])
 
 
+def _whole(doses: Array) -> bool:
+    return not np.any(doses % 1)
+
+
 def _spaced(seen: Array, low: float, high: float, count: int, *, rounded: bool) -> Array:
     if not rounded:
         return np.linspace(low, high, count)
@@ -40,7 +44,7 @@ def _spaced(seen: Array, low: float, high: float, count: int, *, rounded: bool) 
     inside = np.unique(seen[(seen >= low) & (seen <= high)])
     if len(inside) <= count:
         return inside
-    return round_values(low, high, count, whole=not np.any(seen % 1))
+    return round_values(low, high, count, whole=_whole(seen))
 
 
 @dataclass(frozen=True)
@@ -187,7 +191,7 @@ class Doses:
 
     @property
     def whole(self) -> bool:
-        return not np.any(self.observed % 1)
+        return _whole(self.observed)
 
     def mesh(self, side: int) -> Array:
         """A square grid over several doses, gaps and all."""

@@ -21,7 +21,7 @@ PLOT_DOSES = 150
 
 def mean_words(about: Description, fit: Fitted) -> str:
     schema = fit.study.sample.schema
-    binary = schema.binary or (schema.follow_up and not schema.follow_up.restricted_mean)
+    binary = about.binary or (schema.follow_up and not schema.follow_up.restricted_mean)
     return f"{'Probability of' if binary else 'Average'} {common.outcome_words(about)}"
 
 

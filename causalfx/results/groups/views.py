@@ -222,4 +222,7 @@ def plot_curve(
             )
         )
     names = column, _words(tables)[2], tables.arm_key() if tables.arms else None
-    return (curve_plots.curves if smooth else curve_plots.levels)(ax, lines, names, level)
+    ax = (curve_plots.curves if smooth else curve_plots.levels)(ax, lines, names, level)
+    if tables.about.treatments:
+        curve_plots.mark_null(ax, float(tables.study.scale == "ratio"))
+    return ax
