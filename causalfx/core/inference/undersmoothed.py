@@ -8,6 +8,7 @@ each term has the degrees of freedom that it has on average over its variance's 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from causalfx.core.inference.sandwich import Meat, Noise, RegressionInfluence
 from causalfx.core.inference.within import WithinInfluence
@@ -22,6 +23,9 @@ CONFUSABLE = 0.5  # the share of the effect's variance that such a term is alway
 SIZES = np.geomspace(1e-5, 3, 60)  # of a term, as shares of the outcome's standard deviation
 LEAST_EFFECT = 0.01  # the share of the outcome's variance that an effect might have, unseen
 STEPS_LEFT = 3.0  # what is left of a slow approximation, in units of its last step
+STEP_SHARES = np.geomspace(1e-4, 30, 250)  # of the whole adjustment, that the last step may be
+USUAL_STEP = 0.1  # their prior median
+REVERSAL = 0.03  # the prior probability that the last step goes against those before it
 LEVERAGE_UNITS = 10_000  # past this many, no one unit has leverage worth its cost
 
 
@@ -117,17 +121,23 @@ class Functionals:
 
 
 def _last_step(model: Model) -> Array:
-    """How the coefficients would change without the finest terms, less what noise accounts for."""
+    """How the coefficients would change without the finest terms, if there were no noise.
+
+    The change is taken as a share of the whole adjustment for curved terms, whose direction is far
+    better known. That share is its root mean square under its posterior.
+    """
     design, sums, fine = model.design, model.sums, model.posterior
     finest = np.repeat([term.finest for term in design.terms], design.widths)
     if not finest.any():
         return np.zeros(len(finest))
-    coarse = ridge.Posterior.of(sums, fine.ratio * ~finest)
-    step = coarse.coef - fine.coef
-    # As in Hausman's test, on the sum of squares of the treatment's main effect over the rows.
-    main = slice(1, design.treatment.size)
+    curved = np.repeat([term.curved for term in design.terms], design.widths)
+    coarse, straight = (ridge.Posterior.of(sums, fine.ratio * ~off) for off in (finest, curved))
+    whole, main = straight.coef - fine.coef, slice(1, design.treatment.size)
     spread = sums.gram[main, main] - np.outer(*[sums.gram[0, main]] * 2) / sums.gram[0, 0]
-    bread = coarse.root[:, main].T @ coarse.root - fine.root[:, main].T @ fine.root
-    by_chance = fine.noise * np.sum(spread * (bread @ sums.gram @ bread.T))
-    seen = step[main] @ spread @ step[main]
-    return step * np.sqrt(1 - by_chance / seen) if seen > by_chance else np.zeros(len(step))
+    along = spread @ whole[main] / max(whole[main] @ spread @ whole[main], 1e-300)
+    bread = coarse.root[:, main] @ along @ coarse.root - fine.root[:, main] @ along @ fine.root
+    seen, by_chance = bread @ sums.cross, fine.noise * bread @ sums.gram @ bread
+    shares = np.r_[STEP_SHARES, -STEP_SHARES]
+    prior = np.outer([1 - REVERSAL, REVERSAL], STEP_SHARES / (STEP_SHARES + USUAL_STEP) ** 2)
+    weights = softmax(np.log(prior).ravel() - (seen - shares) ** 2 / max(2 * by_chance, 1e-12))
+    return whole * np.sqrt(weights @ shares**2)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalfx.core.model.absorption import LevelEffects
-from causalfx.core.model.covariates import CONSTANT, Basis, Index, Linear, Table
+from causalfx.core.model.covariates import CONSTANT, Basis, Constant, Index, Linear, Table
 from causalfx.core.model.ridge import Blocks
 from causalfx.data.rows import Array
 
@@ -62,13 +62,14 @@ class Term:
     confusable: bool = False  # with its like if overlap is poor, so intervals never rule it out
 
     @property
+    def curved(self) -> bool:
+        """Whether it is a function of the covariates alone, and no straight one."""
+        return self.treatment is None and not isinstance(self.covariates, Constant | Linear | Index)
+
+    @property
     def joint(self) -> bool:
         """Whether it is a function of several covariates that no sum of separate ones can match."""
-        return (
-            self.treatment is None
-            and not isinstance(self.covariates, Linear | Index)
-            and len(self.covariates.variables()) > 1
-        )
+        return self.curved and len(self.covariates.variables()) > 1
 
 
 class TreatmentBasis:

@@ -18,7 +18,8 @@ from causalfx.data.rows import Array
 
 WIDTH = 2.0  # of the data, in units of the kernel's length
 TRIAL_CENTRES = 48  # of a small kernel that shows whether a large one is worth its time
-ROWS_PER_CENTRE = 10
+TRIAL_ROWS = 700  # with fewer, a trial sees little and saves little
+CENTRES = 4.5  # times the root of the number of rows
 MOST_CENTRES = 450
 LEARNING_ROWS = 5000
 LEARNING_STEPS = 4
@@ -50,13 +51,13 @@ class Kernel(Combined):
     def finer(self, table: Table, coef: Array) -> list[Basis]:
         """A larger kernel that gives the weaker directions more room."""
         _, sizes, axes = np.linalg.svd(self.metric)
-        count = _centres(2 * len(table.rows))
+        count = _centres(len(table.rows), 2)
         source, metric = self.parts[0], np.sqrt(sizes[:, None]) * axes
         return [Kernel.fit(source, table[source], metric, count)]
 
 
-def _centres(rows: int, most: int = MOST_CENTRES) -> int:
-    return min(rows // ROWS_PER_CENTRE, most)
+def _centres(rows: int, multiple: float = 1.0) -> int:
+    return int(min(multiple * CENTRES * np.sqrt(rows), rows / 2, MOST_CENTRES))
 
 
 def _drawn_in(values: Array) -> Array:
@@ -102,17 +103,18 @@ def kernels(search: Search) -> Iterator[Offer]:
     confounding = [t.covariates for t in search.terms if t.joint and search.shared_signal(t)]
     known = pool[np.isin(pool, list(variables_of(confounding)))]
     # Several joint terms are themselves a sign of a shape that none of them has.
-    needed = len(confounding) > 1 or _worth_trying(search, pool[:LEADING], TRIAL_CENTRES)
-    if needed or (len(known) > 1 and _worth_trying(search, known, 2 * TRIAL_CENTRES)):
+    needed = len(confounding) > 1 or len(search.share) < TRIAL_ROWS
+    trials = dict.fromkeys([tuple(pool[: LEADING // 2]), tuple(pool[:LEADING])], TRIAL_CENTRES)
+    trials |= {tuple(known): 2 * TRIAL_CENTRES} if len(known) > 1 else {}
+    if needed or any(_worth_trying(search, *trial) for trial in trials.items()):
         source = search.linear(*np.sort(pool[: max(len(known), LEADING)]))
         count = _centres(len(search.share))
         kernel = Kernel.fit(source, search.table[source], _learn_metric(search, source), count)
         yield Offer(Term(kernel, prior=ROUGH), len(source.columns) / 3, Kernel)
 
 
-def _worth_trying(search: Search, columns: Array, count: int) -> bool:
+def _worth_trying(search: Search, columns: tuple[int, ...], count: int) -> bool:
     source = search.linear(*np.sort(columns))
-    count = _centres(2 * len(search.share), count)
     kernel = search.remember(
         ("trial", source, count),
         lambda: Kernel.fit(source, search.table[source], np.eye(len(columns)), count),
@@ -140,7 +142,7 @@ def _learn_metric(search: Search, source: Linear) -> Array:
         targets, values = targets[:, some], values[:, some]
     metric = np.eye(len(values))
     for _ in range(LEARNING_STEPS):
-        kernel = Kernel.fit(source, values, metric, _centres(values.shape[1], MOST_CENTRES // 2))
+        kernel = Kernel.fit(source, values, metric, min(_centres(values.shape[1]), MOST_CENTRES // 2))
         points = kernel.metric @ _drawn_in(values)
         similarity, decay = _matern(kernel.centres, points)
         features = kernel.whiten @ similarity

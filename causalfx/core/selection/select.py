@@ -37,7 +37,7 @@ class Selection:
             CONFOUNDER_UNDERSMOOTHING * size * (term.prior == ROUGH)
             for term, size in zip(terms, self.shared)
         ]
-        room = min(MOST_COLUMNS, len(self.table.rows) // 2) // 2
+        room = min(MOST_COLUMNS, len(self.table.rows)) // 2
         for number in np.flatnonzero(floor):
             term, coef = terms[number], start.coef[start.design.columns[number]]
             for finer in term.covariates.finer(self.table, coef):
