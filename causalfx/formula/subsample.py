@@ -14,7 +14,9 @@ from causalfx.formula.factors import Variable
 from causalfx.formula.roles import Roles
 from causalfx.formula.terms import Values
 
-SUBSAMPLE_ROWS = 5000  # at least; it grows to a twentieth of the rows
+SUBSAMPLE_ROWS = 5000  # at least
+# A term that m rows miss biases by about 1 / m, which must keep pace with the standard error.
+ROOT_MULTIPLE = 16  # of the root of the number of rows
 MOST_SUBSAMPLE_ROWS = 40_000
 RAREST_ROWS = 1000  # that the subsample aims to hold of the rarest arm, event or level of `by`
 SUBSAMPLE_STREAM = 0
@@ -33,7 +35,8 @@ def subsample_share(roles: Roles, summary: ColumnSummary) -> float:
         default=summary.kept,
     )
     rarest = min([rarest, *(+summary.nonzero).values()])
-    wanted = max(SUBSAMPLE_ROWS, summary.kept / 20, RAREST_ROWS * summary.kept / rarest)
+    usual = max(SUBSAMPLE_ROWS, ROOT_MULTIPLE * summary.kept**0.5)
+    wanted = max(usual, RAREST_ROWS * summary.kept / rarest)
     # However large the data, the subsample must hold enough of its rarest kind of row to fit.
     size = max(
         min(wanted, MOST_SUBSAMPLE_ROWS), min(100 * summary.kept / rarest, 10 * MOST_SUBSAMPLE_ROWS)

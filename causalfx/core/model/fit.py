@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 from operator import attrgetter
 
 import numpy as np
@@ -12,7 +13,14 @@ from causalfx.core.model import ridge
 from causalfx.core.model.absorption import Cells, LevelEffects, absorb, cells, level_sums
 from causalfx.core.model.covariates import CONSTANT, Table
 from causalfx.core.model.families import Family
-from causalfx.core.model.terms import DOUBTFUL_MODIFIER, MODIFIER, ROUGH, Specification, Term
+from causalfx.core.model.terms import (
+    DOUBTFUL_MODIFIER,
+    MODIFIER,
+    ROUGH,
+    Specification,
+    Term,
+    blocks_of,
+)
 from causalfx.core.model.variance import VarianceFunction, design_effect
 from causalfx.data.rows import Array, Panel, Rows, Sample
 
@@ -129,8 +137,14 @@ class Model:
         return ridge.Sums.of(matrix, *self.working(rows, matrix), count)
 
     def refit(self, sums: ridge.Sums, steps: int = TUNING_STEPS) -> Model:
-        blocks, noise = self.design.blocks(), self.family.dispersion
-        signal = np.maximum(ridge.tune(sums, blocks, self.signal, noise, steps), self.floor)
+        """The finest terms stay at their floor, so the others are tuned without them."""
+        design, blocks, signal = self.design, self.design.blocks(), self.signal.copy()
+        tuned = np.array([not term.finest for term in design.terms])
+        own = blocks_of(list(compress(design.terms, tuned)), list(compress(design.widths, tuned)))
+        signal[tuned] = ridge.tune(
+            sums.among(tuned[blocks.index]), own, signal[tuned], self.family.dispersion, steps
+        )
+        signal = np.maximum(signal, self.floor)
         return self.with_ratio(sums, blocks.ratio(sums, signal), signal)
 
     def with_ratio(self, sums: ridge.Sums, ratio: Array, signal: Array) -> Model:
@@ -163,7 +177,7 @@ class LeaveOneOut:
         model, rows = self.model, table.rows
         matrix, root = model.design(table), model.posterior.root
         response, weight = model.working(rows, matrix)
-        influence = root.T @ (root @ matrix)
+        influence = ridge.lower_times(root, ridge.lower_times(root, matrix), transposed=True)
         leverage = weight * np.einsum("ij,ij->j", influence, matrix)
         of_levels: Array | float = 0.0
         if model.level_offsets is not None:

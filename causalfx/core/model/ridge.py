@@ -4,7 +4,7 @@ Design matrices have the shape (columns, rows) throughout the core, so that buil
 along memory. A `ratio` is a coefficient's prior variance over the noise's variance.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -24,6 +24,11 @@ def gram(design: Array, weight: Array) -> Array:
     return scaled @ scaled.T
 
 
+def lower_times(lower: Array, design: Array, *, transposed: bool = False) -> Array:
+    """A lower triangular matrix times a design, in half the work of a full product."""
+    return linalg.blas.dtrmm(1.0, lower, design.T, side=1, lower=1, trans_a=not transposed).T
+
+
 @dataclass(frozen=True)
 class Sums:
     """X'WX, X'Wy, y'Wy and the number of rows. Those of separate chunks add up."""
@@ -38,6 +43,9 @@ class Sums:
     def of(design: Array, target: Array, weight: Array, count: float) -> Sums:
         weighted = weight * target
         return Sums(gram(design, weight), design @ weighted, target @ weighted, count)
+
+    def among(self, columns: Array) -> Sums:
+        return replace(self, gram=self.gram[np.ix_(columns, columns)], cross=self.cross[columns])
 
     def __add__(self, other: Sums) -> Sums:
         return Sums(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
@@ -111,14 +119,15 @@ class Posterior:
     """The coefficients' distribution under one prior."""
 
     ratio: Array
-    root: Array  # R'R is the inverse of the penalised Gram matrix
+    root: Array  # lower triangular, and R'R is the inverse of the penalised Gram matrix
     coef: Array
     noise: float
 
     @staticmethod
     def of(sums: Sums, ratio: Array, noise: float | None = None) -> Posterior:
         factor, scale = _factor(sums.gram, ratio)
-        root = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0] * scale
+        root = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+        root *= scale
         coef = root.T @ (root @ sums.cross)
         if noise is None:
             unexplained = max(sums.square - coef @ sums.cross, 1e-12 * sums.square, 1e-300)

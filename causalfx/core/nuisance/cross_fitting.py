@@ -24,6 +24,7 @@ FOLDS = 3
 FOLDS_OF_LARGE_DATA = 2
 FOLDS_FOR_A_LEARNER = 5
 FOLDS_GIVEN_TERMS = 10
+UNITS_FOR_EACH_DF = 500  # from which a unit has too small a part in its own fit to take out
 FOLD_STREAM = 1
 
 
@@ -75,6 +76,8 @@ class CrossFit:
 
         No seed plays any part.
         """
+        if sample.units > UNITS_FOR_EACH_DF * fit.model.posterior.df().sum() and not sample.small:
+            return CrossFit((fit,), 0)
         own: Any = fit.treatment
         if not sample.schema.clustered:
             treatment = tuple(map(LeaveOneOut, own)) if sample.small else own
@@ -90,6 +93,8 @@ class CrossFit:
         self, rows: Rows, use: Callable[[Predictors, Table], tuple[Array, ...]]
     ) -> list[Array]:
         """`use` gives arrays whose last axis is the rows. Each row gets its own fold's."""
+        if len(self.folds) == 1:
+            return list(use(self.folds[0], Table(rows)))
         fold = fold_of(rows, len(self.folds), self.seed)
         parts = [use(self.folds[k], Table(rows[fold == k])) for k in np.unique(fold)]
         back = np.argsort(np.argsort(fold, kind="stable"))

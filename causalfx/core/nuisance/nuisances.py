@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Start, Target, fit_model, of_covariates
@@ -49,8 +51,12 @@ class Nuisances:
 
     def for_prediction(self, study: Study) -> Predictors:
         """With the outcome model that predicts single rows best, as each fold has."""
-        sample = study.sample
-        model = fit_model(sample, Table(sample.subsample), self.selected, weigh_by=of_covariates)
+        sample, table = study.sample, Table(study.sample.subsample)
+        model = fit_model(sample.of(table.rows), table, self.selected, weigh_by=of_covariates)
+        if not sample.small:
+            if model.variance is self.model.variance is None and not np.any(self.model.floor):
+                return self.predictors  # the passes would only find the same fit again
+            model = fit_model(sample, table, self.selected, weigh_by=of_covariates)
         return replace(self.predictors, model=model, outcome=model)
 
     @property

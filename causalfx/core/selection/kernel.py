@@ -46,7 +46,8 @@ class Kernel(Combined):
         return Kernel((source,), metric, centres, whiten)
 
     def evaluate(self, table: Table) -> Array:
-        return self.whiten @ _matern(self.centres, self.metric @ _drawn_in(table[self.parts[0]]))[0]
+        points = self.metric @ _drawn_in(table[self.parts[0]])
+        return ridge.lower_times(self.whiten, _matern(self.centres, points)[0])
 
     def finer(self, table: Table, coef: Array) -> list[Basis]:
         """A larger kernel that gives the weaker directions more room."""
@@ -142,10 +143,12 @@ def _learn_metric(search: Search, source: Linear) -> Array:
         targets, values = targets[:, some], values[:, some]
     metric = np.eye(len(values))
     for _ in range(LEARNING_STEPS):
-        kernel = Kernel.fit(source, values, metric, min(_centres(values.shape[1]), MOST_CENTRES // 2))
+        kernel = Kernel.fit(
+            source, values, metric, min(_centres(values.shape[1]), MOST_CENTRES // 2)
+        )
         points = kernel.metric @ _drawn_in(values)
         similarity, decay = _matern(kernel.centres, points)
-        features = kernel.whiten @ similarity
+        features = ridge.lower_times(kernel.whiten, similarity)
         features -= features.mean(1, keepdims=True)
         information, outer = features @ features.T, np.zeros_like(metric)
         ratios = SIGNALS * features.shape[1] / np.trace(information)

@@ -88,12 +88,13 @@ def _turning(
 ) -> tuple[float, Array, Array]:
     """What a curve in the index gains, and the information and the score for turning the index."""
     ratio = np.full(len(here), SIGNALS[-1] * fit.sums.count / fit.weight.sum())
-    own, score = fit.partial(here)
-    coef = ridge.solve(own, score, ratio)
-    information, scores = fit.partial(np.vstack([here, coef @ slopes * across]))
-    shared, rest = np.vsplit(information[:, len(here) :], [len(here)])
-    left = rest - shared.T @ ridge.solve(own, shared, ratio)
-    return coef @ score / 2, left, scores[len(here) :] - coef @ shared
+    curve = fit.partial(here)
+    own = curve.information(curve)
+    coef = ridge.solve(own, curve.score, ratio)
+    turn = fit.partial(coef @ slopes * across)
+    shared = curve.information(turn)
+    left = turn.information(turn) - shared.T @ ridge.solve(own, shared, ratio)
+    return coef @ curve.score / 2, left, turn.score - coef @ shared
 
 
 def _sparse(direction: Direction, whiten: Array) -> Array:

@@ -25,6 +25,18 @@ class Gain:
     signal: float
 
 
+@dataclass(frozen=True)
+class Partial:
+    """New columns, given the terms that are in."""
+
+    scaled: Array  # by the root of the weights
+    known: Array  # their coordinates in what those terms span
+    score: Array
+
+    def information(self, other: Partial) -> Array:
+        return self.scaled @ other.scaled.T - self.known.T @ other.known
+
+
 class WorkingFit:
     """The least squares problem of one target's latest Newton step, on the subsample."""
 
@@ -58,7 +70,7 @@ class WorkingFit:
         weight = self.rows.weight * self.rows.weight.sum() / (self.rows.weight @ self.rows.weight)
         weight /= self.design_effect
         self.response, self.weight = self.predictor + residual, weight * variance
-        spent = 0.0
+        self._root_weight, spent = np.sqrt(self.weight), 0.0
         if self.panel is not None:
             self._absorber = absorber_of(self.rows, self.panel, self.weight)
             self.response, self.matrix[:] = (
@@ -95,7 +107,7 @@ class WorkingFit:
         number, old = self.terms.index(term), self.sums
         kept = self.blocks.index != number
         self._store[: kept.sum()] = self.matrix[kept]
-        self.sums = replace(old, gram=old.gram[kept][:, kept], cross=old.cross[kept])
+        self.sums = old.among(kept)
         self.signal = np.delete(self.signal, number)
         del self.terms[number], self.widths[number]
 
@@ -136,22 +148,21 @@ class WorkingFit:
         other._solve(self.posterior.ratio * kept)
         return other
 
-    def partial(self, columns: Array) -> tuple[Array, Array]:
-        """The information and the score of new columns, given the terms that are in."""
+    def partial(self, columns: Array) -> Partial:
         return self._partial(self._within(columns))
 
-    def _partial(self, columns: Array) -> tuple[Array, Array]:
-        weighted = columns * self.weight
-        known = self.posterior.root @ (self.matrix @ weighted.T)
-        return weighted @ columns.T - known.T @ known, columns @ self.score
+    def _partial(self, columns: Array) -> Partial:
+        scaled = columns * self._root_weight
+        known = self.posterior.root @ (self.matrix @ (scaled * self._root_weight).T)
+        return Partial(scaled, known, columns @ self.score)
 
     def squared_z(self, column: Array) -> float:
-        information, score = self.partial(column[None])
-        return float(score[0] ** 2 / max(information[0, 0], 1e-300))
+        own = self.partial(column[None])
+        return float(own.score[0] ** 2 / max(own.information(own)[0, 0], 1e-300))
 
     def gain(self, columns: Array) -> Gain:
         columns = self._within(columns)
-        information, score = self._partial(columns)
+        own = self._partial(columns)
         squares = np.einsum("ij,ij->j", columns, columns)
         assumed = squares @ self.weight + 1e-300
         # Clusters, weights and heavy tails can make a score vary more than the model assumes.
@@ -161,7 +172,7 @@ class WorkingFit:
         else:
             robust = squares @ self.score**2
         excess = max(robust / assumed, 1 / self.design_effect)
-        likelihood = ridge.Likelihood.of(information, score / np.sqrt(excess))
+        likelihood = ridge.Likelihood.of(own.information(own), own.score / np.sqrt(excess))
         rows = self.sums.count / excess if self.target.family.linear else None
         evidence = likelihood.log_bayes_factors(SIGNALS * self.sums.count / assumed, rows)
         best = np.argmax(evidence)
