@@ -274,3 +274,17 @@ def test_a_kernel_that_learns_from_some_rows_does_not_depend_on_their_order():
     fits = [dose_response(TRIAL + " + z + u", each.eval("y = c + e")) for each in (df, df[::-1])]
     assert fits[0].model().term.str.startswith("kernel").any()
     assert_same(*(fit.contrast() for fit in fits), rtol=1e-3)
+
+
+def test_intervals_cover_an_intricate_confounder_in_three_hundred_rows():
+    errors = []
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        df = pd.DataFrame(rng.standard_normal((300, 7))).add_prefix("x")
+        score = np.linalg.norm(df.iloc[:, :4] - df.iloc[:, 1:5].to_numpy(), axis=1)
+        score = (score - score.mean()) / score.std()
+        df["w"] = score + rng.logistic(size=300) > 0
+        df["y"] = df.w + score + rng.standard_normal(300)
+        effect = dose_response("y ~ treat(w) + .", df).average_effect().iloc[0]
+        errors.append((effect.estimate - 1) / effect.std_error)
+    assert np.mean(np.abs(errors) < 2) >= 0.75  # a linear adjustment is off by five errors

@@ -8,7 +8,8 @@ covariates <- names(rows)[-(1:2)]
 additive_model <- function() {
   splines <- paste0("s(", covariates, ", bs = 'cr')", collapse = " + ")
   model <- as.formula(paste("y ~ s(dose, k = 20, bs = 'cr') +", splines))
-  mgcv::bam(model, data = rows, discrete = nrow(rows) > 5000, nthreads = threads)
+  family <- if (all(rows$y %in% 0:1)) binomial() else gaussian()
+  mgcv::bam(model, family, data = rows, discrete = nrow(rows) > 5000, nthreads = threads)
 }
 
 forest <- function() {

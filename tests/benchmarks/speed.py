@@ -130,14 +130,38 @@ def econml_tree(data):
     SingleTreeCateInterpreter(max_depth=2).interpret(forest, covariates)
 
 
-def peers(rscript, quick):
+def paths(rows):
+    """The same rows with other kinds of outcome and treatment, and a trial of as many."""
+    case, trial = datasets.simulate("kim_wang", rows), datasets.simulate("step", rows)
+    rng = np.random.default_rng(1)
+
+    def with_events(data):
+        return data.assign(y=1 * (data.y + rng.logistic(size=rows) > data.y.median()))
+
+    arms = case.data.assign(dose=case.data.dose > case.data.dose.median())
+    yield "curve", dose_response, case.formula, case.data
+    yield "curve, 0/1 outcome", dose_response, case.formula, with_events(case.data)
+    yield "two arms", dose_response, case.formula, arms
+    yield "subgroups", subgroups, trial.formula, trial.data
+    yield "subgroups, 0/1 outcome", subgroups, trial.formula, with_events(trial.data)
+
+
+def beside_mgcv(rscript):
     table = {}
     for rows in SIZES:
-        case = datasets.simulate("kim_wang", rows)
-        table[f"curve, {rows:,} rows"] = {
-            "causalfx": seconds(partial(fitted_table, dose_response, case.formula, case.data), 3),
-            "mgcv": min(r_peer(rscript, "mgcv", case.data, threads) for threads in (1, 2)),
-        }
+        for name, call, formula, data in paths(rows):
+            run, column = partial(fitted_table, call, formula, data), f"{rows:,} rows"
+            table.setdefault(name, {})[column] = seconds(run, 6)
+            if rows == SIZES[-1]:
+                table[name]["peak MB"] = round(megabytes(run))
+            if name.startswith("curve"):
+                best = min(r_peer(rscript, "mgcv", data, threads) for threads in (1, 2))
+                table.setdefault(f"mgcv's {name}", {})[column] = best
+    show("Seconds beside mgcv", pd.DataFrame(table).T)
+
+
+def forests(rscript, quick):
+    table = {}
     for rows in (2000,) if quick else (2000, 100_000):
         case = datasets.simulate("confounded_smooth", rows)
         table[f"subgroups, {rows:,} rows"] = {
@@ -145,7 +169,7 @@ def peers(rscript, quick):
             "EconML": seconds(partial(econml_tree, case.data), 8),
             "grf": r_peer(rscript, "grf", case.data, 2),
         }
-    show("Seconds beside the peers", pd.DataFrame(table).T)
+    show("Seconds beside the forests", pd.DataFrame(table).T)
 
 
 def hard_shapes(rscript):
@@ -171,7 +195,7 @@ def imports():
 
 
 def main():
-    parts = ["calls", "questions", "imports", "peers", "shapes"]
+    parts = ["calls", "questions", "imports", "mgcv", "forests", "shapes"]
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="*", choices=parts, default=parts)
     arguments.add_argument("--rscript", default="Rscript", help="of an R with mgcv, grf and dbarts")
@@ -179,8 +203,10 @@ def main():
     options = arguments.parse_args()
     warnings.simplefilter("ignore", CausalfxWarning)
     plt.switch_backend("Agg")
-    with_r = partial(peers, options.rscript, options.quick), partial(hard_shapes, options.rscript)
-    runs = dict(zip(parts, (calls, questions, imports, *with_r)))
+    runs = {"calls": calls, "questions": questions, "imports": imports}
+    runs["mgcv"] = partial(beside_mgcv, options.rscript)
+    runs["forests"] = partial(forests, options.rscript, options.quick)
+    runs["shapes"] = partial(hard_shapes, options.rscript)
     for part in options.only:
         runs[part]()
 

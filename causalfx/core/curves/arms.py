@@ -13,7 +13,7 @@ from causalfx.core.inference.moments import (
     event_sums,
 )
 from causalfx.core.inference.sandwich import Noise
-from causalfx.core.model.covariates import OnTable, Table
+from causalfx.core.model.covariates import Table, totals
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.outside import learner_name
 from causalfx.core.nuisance.predictors import Predictors
@@ -43,13 +43,13 @@ def _events(arms: int, table: Table) -> Array:
     return event_sums((rows.arm == np.arange(arms)[:, None]) * rows.weight, rows.outcome)
 
 
-def _unmatched(study: Study, nuisances: Nuisances) -> Array:
+def _unmatched(study: Study, nuisances: Nuisances, table: Table) -> Array:
     """A regression only extrapolates to rows that hardly ever get an arm.
 
     They add the variance that weighting would have, but at most that of being wrong about all of
     them by the size of the noise.
     """
-    weighting, table = Weighting.of(study), Table(study.sample.subsample)
+    weighting = Weighting.of(study)
     propensities, weight = nuisances.predictors.propensities(table), table.rows.weight
     hidden = weighting.hidden_variance(propensities, study.sample.count)
     tilt = weighting.tilt(propensities)
@@ -66,8 +66,9 @@ def by_regression(study: Study, nuisances: Nuisances) -> Curve:
     mass = study.comparisons or everyone
     if study.population != "all" and not study.comparisons:
         mass = partial(_mass, Weighting.of(study), nuisances.predictors)
-    standardiser = Standardiser.of(sample, Table(sample.subsample), model, model.coef, mass=mass)
-    sums, events = sample.total(OnTable((standardiser.measure, partial(_events, arms))))
+    table = Table(sample.subsample)
+    standardiser = Standardiser.of(sample, table, model, model.coef, mass=mass)
+    sums, events = totals(sample, table, standardiser.measure, partial(_events, arms))
     label = "The doubly robust means of a regression on the covariates and the propensity"
     if study.comparisons:
         label = "The means of a regression within levels"
@@ -79,7 +80,7 @@ def by_regression(study: Study, nuisances: Nuisances) -> Curve:
     bias = jacobian @ linked.bias @ jacobian.T
     if not study.comparisons:  # within levels no arm has a mean or a propensity of its own
         missed_events = continuity_correction(events, study.event_size) / events[0] ** 2
-        bias += np.diag(missed_events + _unmatched(study, nuisances))
+        bias += np.diag(missed_events + _unmatched(study, nuisances, table))
     noise = _with_arm_df(linked.noise.mapped(jacobian), sample)
     contrasts = np.eye(arms)[1:] - np.eye(arms)[0]
     shifts = contrasts @ jacobian @ standardiser.errors.leftover

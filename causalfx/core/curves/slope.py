@@ -9,7 +9,7 @@ from causalfx.core.curves.curve import Leftover
 from causalfx.core.inference.estimates import Estimates, matrix_root
 from causalfx.core.inference.sandwich import Meat
 from causalfx.core.inference.undersmoothed import Functionals, undersmooth
-from causalfx.core.model.covariates import CONSTANT, OnTable, Table
+from causalfx.core.model.covariates import CONSTANT, Table, totals
 from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Start, Target, fit_model, restricted
 from causalfx.core.model.terms import Specification, Term, TreatmentBasis
@@ -91,5 +91,6 @@ class PartialSlope:
 
 
 def partial_slope(sample: Sample, outcome: Model) -> tuple[Estimates, Leftover | None]:
-    slope = PartialSlope.of(sample, Table(sample.subsample), outcome)
-    return slope.solve(sample.total(OnTable((slope.measure,)))[0])
+    table = Table(sample.subsample)
+    slope = PartialSlope.of(sample, table, outcome)
+    return slope.solve(*totals(sample, table, slope.measure))

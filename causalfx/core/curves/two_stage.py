@@ -10,7 +10,7 @@ from causalfx.core.curves.slope import PartialSlope
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
 from causalfx.core.curves.standardise import Mass, Standardiser, everyone
 from causalfx.core.model import ridge
-from causalfx.core.model.covariates import OnTable, Table
+from causalfx.core.model.covariates import Table, totals
 from causalfx.core.model.fit import Model
 from causalfx.core.model.treatment import CurveBasis
 from causalfx.data.rows import Array, Rows, Sample
@@ -43,7 +43,7 @@ def fit(
         sample, table, model, smoothed.coef, mass=mass, known_departures=known_departures
     )
     slope = PartialSlope.of(sample, table, model)
-    curve_sums, slope_sums = sample.total(OnTable((standardiser.measure, slope.measure)))
+    curve_sums, slope_sums = totals(sample, table, standardiser.measure, slope.measure)
     curve = standardiser.curve(
         curve_sums,
         "Two-stage kernel ridge regression",

@@ -12,7 +12,6 @@ from scipy.special import softmax
 
 from causalfx.core.inference.sandwich import Meat, Noise, RegressionInfluence
 from causalfx.core.inference.within import WithinInfluence
-from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.fit import Model
 from causalfx.core.model.terms import CLEAR, ROUGH, UNPENALISED
@@ -36,8 +35,9 @@ def undersmooth(model: Model) -> Model:
     # A small effect is unlikely to have large bends.
     effect_size = np.sqrt(effect / total + LEAST_EFFECT)
     wider = UNDERSMOOTHING * model.signal
+    floored = np.broadcast_to(model.floor, len(wider)) > 0
     for number, (term, own) in enumerate(zip(design.terms, design.columns)):
-        if term.prior == UNPENALISED:
+        if term.prior == UNPENALISED or floored[number]:
             continue
         likelihood, ratios = fit.likelihood(own), signals * units[number]
         logs, df = likelihood.log_bayes_factors(ratios), likelihood.df(ratios)
@@ -131,7 +131,7 @@ def _last_step(model: Model) -> Array:
     if not finest.any():
         return np.zeros(len(finest))
     curved = np.repeat([term.curved for term in design.terms], design.widths)
-    coarse, straight = (ridge.Posterior.of(sums, fine.ratio * ~off) for off in (finest, curved))
+    coarse, straight = (fine.without(off, sums) for off in (finest, curved))
     whole, main = straight.coef - fine.coef, slice(1, design.treatment.size)
     spread = sums.gram[main, main] - np.outer(*[sums.gram[0, main]] * 2) / sums.gram[0, 0]
     along = spread @ whole[main] / max(whole[main] @ spread @ whole[main], 1e-300)

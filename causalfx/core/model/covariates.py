@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from causalfx.core.model.splines import Spline
-from causalfx.data.rows import Array, Rows, Schema
+from causalfx.data.rows import Array, Rows, Sample, Schema
 
 
 class Table:
@@ -24,15 +24,19 @@ class Table:
         return self._values[basis]
 
 
-@dataclass(frozen=True)
-class OnTable:
-    """Several measures of a batch of rows, which share one table and one pass."""
+def totals(sample: Sample, table: Table, *measures: Callable[[Table], Any]) -> tuple:
+    """Several measures of all the rows, in one pass. `table` is the subsample's."""
+    if sample.small:
+        return _measured(measures, table)
+    return sample.total(partial(_measured_rows, measures))
 
-    measures: tuple[Callable[[Table], Any], ...]
 
-    def __call__(self, rows: Rows) -> tuple:
-        table = Table(rows)
-        return tuple(measure(table) for measure in self.measures)
+def _measured(measures: tuple[Callable[[Table], Any], ...], table: Table) -> tuple:
+    return tuple(measure(table) for measure in measures)
+
+
+def _measured_rows(measures: tuple[Callable[[Table], Any], ...], rows: Rows) -> tuple:
+    return _measured(measures, Table(rows))
 
 
 class Basis:

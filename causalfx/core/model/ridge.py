@@ -135,6 +135,13 @@ class Posterior:
             noise = unexplained / max(sums.count - sums.absorbed - unpenalised, 1)
         return Posterior(ratio, root, coef, noise)
 
+    def without(self, off: Array, sums: Sums) -> Posterior:
+        """With some columns switched off, and the others refitted."""
+        kept = Posterior.of(sums.among(~off), self.ratio[~off])
+        root, coef = np.zeros_like(self.root), np.zeros_like(self.coef)
+        root[np.ix_(~off, ~off)], coef[~off] = kept.root, kept.coef
+        return Posterior(self.ratio * ~off, root, coef, kept.noise)
+
     def df(self) -> Array:
         """The degrees of freedom that each coefficient uses."""
         return 1 - np.einsum("ij,ij->j", self.root, self.root) / self.ratio

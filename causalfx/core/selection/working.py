@@ -112,10 +112,10 @@ class WorkingFit:
         del self.terms[number], self.widths[number]
 
     def solve(self) -> None:
-        self._solve(self.blocks.ratio(self.sums, self.signal))
+        self._adopt(ridge.Posterior.of(self.sums, self.blocks.ratio(self.sums, self.signal)))
 
-    def _solve(self, ratio: Array) -> None:
-        self.posterior = ridge.Posterior.of(self.sums, ratio)
+    def _adopt(self, posterior: ridge.Posterior) -> None:
+        self.posterior = posterior
         self.fitted = self.posterior.coef @ self.matrix
         # Each row's part in a score, in units of the noise.
         self.score = self.weight * (self.response - self.fitted) / np.sqrt(self.posterior.noise)
@@ -143,9 +143,9 @@ class WorkingFit:
         """A copy to read from, with these terms switched off and the others refitted."""
         if not terms:
             return self
-        kept = np.repeat([term not in terms for term in self.terms], self.widths)
+        off = np.repeat([term in terms for term in self.terms], self.widths)
         other = copy(self)
-        other._solve(self.posterior.ratio * kept)
+        other._adopt(self.posterior.without(off, self.sums))
         return other
 
     def partial(self, columns: Array) -> Partial:
