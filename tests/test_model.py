@@ -9,7 +9,13 @@ from helpers import CURVE, TRIAL, sample
 from scipy import optimize, stats
 
 from causalfx import datasets, dose_response, subgroups
-from causalfx.core.inference.undersmoothed import STEPS_LEFT, Functionals, undersmooth
+from causalfx.core.inference.undersmoothed import (
+    REVERSAL,
+    STEPS_LEFT,
+    USUAL_STEP,
+    Functionals,
+    undersmooth,
+)
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Index, Standardised, Table
 from causalfx.core.model.families import FAMILIES, Family
@@ -132,13 +138,16 @@ def last_step(df):
 
 
 @pytest.mark.parametrize("strength", [0.0, 0.15, 1.0])
-def test_the_last_step_is_the_omitted_variable_bias_less_hausmans_variance(strength):
+def test_the_last_step_is_the_omitted_variable_bias_given_hausmans_variance(strength):
     df = sample(lambda df: df.d + strength * df.x + df.e, 400)
     short, long = (smf.ols(formula, df).fit() for formula in ("y ~ d", "y ~ d + x"))
     step = short.params["d"] - long.params["d"]
     variance = long.bse["d"] ** 2 - short.bse["d"] ** 2 * long.scale / short.scale
-    expected = np.sign(step) * np.sqrt(max(step**2 - variance, 0))
-    assert last_step(df) == pytest.approx(expected, rel=0.01, abs=1e-6)
+    shares = np.linspace(-30, 30, 600_001)
+    prior = np.where(shares > 0, 1 - REVERSAL, REVERSAL) / (np.abs(shares) + USUAL_STEP) ** 2
+    posterior = prior * stats.norm.pdf(step, step * shares, np.sqrt(variance))
+    expected = step * np.sqrt(np.average(shares**2, weights=posterior))
+    assert last_step(df) == pytest.approx(expected, rel=0.02)
 
 
 @pytest.mark.parametrize(("noise", "spare"), [("even", 0.0), ("by cluster", 0.0), ("even", 0.5)])

@@ -51,8 +51,9 @@ def hung(rows: list[list[str]], clean: Callable[[str], str], hang: Hang) -> list
     widths = [max(len(_marks(cell)) for cell in column) for column in zip(*rows)]
 
     def written(cell: str, width: int) -> str:
-        marks = _marks(cell)
-        return clean(cell.removesuffix(marks)) + (hang(clean(marks), width) if width else "")
+        if not (width and isinstance(cell, Figure)):
+            return clean(cell)
+        return clean(cell.removesuffix(_marks(cell))) + hang(clean(_marks(cell)), width)
 
     return [list(map(written, row, widths)) for row in rows]
 

@@ -6,6 +6,8 @@ covariates, and acicYEAR.csv.gz with one draw of each setting in the columns set
 
 import argparse
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +19,11 @@ from causalfx import CausalfxWarning, subgroups
 TARGETS = {2016: "treated", 2017: "all"}
 
 
-def measures(covariates, draw, target):
+def measures(covariates, target, draw):
     """In standard deviations of the outcome. The truth is that of the sample's own rows."""
     draw = draw.reset_index(drop=True)
-    tree = subgroups("y ~ treat(z) + .", covariates.join(draw[["z", "y"]]), target=target)
+    with warnings.catch_warnings(action="ignore", category=CausalfxWarning):
+        tree = subgroups("y ~ treat(z) + .", covariates.join(draw[["z", "y"]]), target=target)
     truth = draw["tau"][(draw["z"] == 1) | (target == "all")].mean()
     effect, unit = tree.average_effect(), draw["y"].std()
     return {
@@ -34,7 +37,9 @@ def measures(covariates, draw, target):
 def contest(folder, year, every):
     covariates = pd.read_csv(folder / f"acic{year}_x.csv.gz")
     settings = [draw for _, draw in pd.read_csv(folder / f"acic{year}.csv.gz").groupby("setting")]
-    runs = pd.DataFrame(measures(covariates, draw, TARGETS[year]) for draw in settings[::every])
+    with ProcessPoolExecutor() as pool:
+        run = partial(measures, covariates, TARGETS[year])
+        runs = pd.DataFrame(pool.map(run, settings[::every]))
     return {"error": np.sqrt(runs.pop("squared error").mean())} | dict(runs.mean())
 
 
@@ -43,6 +48,5 @@ if __name__ == "__main__":
     options.add_argument("folder", type=Path)
     options.add_argument("--every", type=int, default=1, help="run one setting in so many")
     chosen = options.parse_args()
-    with warnings.catch_warnings(action="ignore", category=CausalfxWarning):
-        table = {year: contest(chosen.folder, year, chosen.every) for year in TARGETS}
+    table = {year: contest(chosen.folder, year, chosen.every) for year in TARGETS}
     show("Contests", pd.DataFrame(table).T)

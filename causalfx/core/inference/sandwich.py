@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from causalfx.core.inference.estimates import shortfall
-from causalfx.core.model.ridge import lower_times
 from causalfx.data.chunks import add
 from causalfx.data.clusters import SIGNS, Clusters
 from causalfx.data.rows import Array, Rows
@@ -180,7 +179,7 @@ class RegressionInfluence:
     ) -> Meat:
         """`direct` is any influence that does not pass through the coefficients."""
         if not clusters.clustered:
-            whitened = self._whitened(matrix)
+            whitened = self.root @ matrix
             influence = self.bread @ matrix
             influence *= (
                 weight * residual * inflation(weight * np.einsum("ij,ij->j", whitened, whitened))
@@ -191,11 +190,8 @@ class RegressionInfluence:
         own = self.bread @ weighted
         parts = [own * residual + direct, weight, weight * residual]
         return Meat.of(
-            np.vstack(parts + ([own, self._whitened(weighted)] if len(self.root) else [])), clusters
+            np.vstack(parts + ([own, self.root @ weighted] if len(self.root) else [])), clusters
         )
-
-    def _whitened(self, matrix: Array) -> Array:
-        return lower_times(self.root, matrix) if len(self.root) else matrix[:0]
 
     def noise(self, meat: Meat, df: float) -> Noise:
         return meat.sandwich(np.eye(len(self.bread)), df, self._by_cluster)

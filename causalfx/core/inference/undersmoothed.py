@@ -83,7 +83,7 @@ class Functionals:
             focus = np.eye(max(sample.schema.arms - 1, 1), len(root), 1)
             absorber = model.level_offsets.absorber
             influence = WithinInfluence(jacobian @ root.T @ root, leverage, absorber, panel, focus)
-        leftover = STEPS_LEFT * jacobian @ _last_step(model)
+        leftover = STEPS_LEFT * _last_step(model, jacobian)
         return Functionals(model, jacobian, influence, leftover, sample.schema)
 
     def measure(self, table: Table, direct: Array | float = 0.0) -> tuple[Array, Meat]:
@@ -120,8 +120,8 @@ class Functionals:
         return self.model.posterior.noise * bread @ self.model.sums.gram @ bread.T
 
 
-def _last_step(model: Model) -> Array:
-    """How the coefficients would change without the finest terms, if there were no noise.
+def _last_step(model: Model, jacobian: Array) -> Array:
+    """How the estimates would change without the finest terms, if there were no noise.
 
     The change is taken as a share of the whole adjustment for curved terms, whose direction is far
     better known. That share is its root mean square under its posterior.
@@ -129,13 +129,13 @@ def _last_step(model: Model) -> Array:
     design, sums, fine = model.design, model.sums, model.posterior
     finest = np.repeat([term.finest for term in design.terms], design.widths)
     if not finest.any():
-        return np.zeros(len(finest))
+        return np.zeros(len(jacobian))
     curved = np.repeat([term.curved for term in design.terms], design.widths)
     coarse, straight = (fine.without(off, sums) for off in (finest, curved))
-    whole, main = straight.coef - fine.coef, slice(1, design.treatment.size)
-    spread = sums.gram[main, main] - np.outer(*[sums.gram[0, main]] * 2) / sums.gram[0, 0]
-    along = spread @ whole[main] / max(whole[main] @ spread @ whole[main], 1e-300)
-    bread = coarse.root[:, main] @ along @ coarse.root - fine.root[:, main] @ along @ fine.root
+    whole, spread = jacobian @ (straight.coef - fine.coef), jacobian @ fine.root.T
+    along = np.linalg.pinv(spread @ spread.T, rtol=1e-10, hermitian=True) @ whole
+    along = along @ jacobian / max(along @ whole, 1e-300)
+    bread = coarse.root @ along @ coarse.root - fine.root @ along @ fine.root
     seen, by_chance = bread @ sums.cross, fine.noise * bread @ sums.gram @ bread
     shares = np.r_[STEP_SHARES, -STEP_SHARES]
     prior = np.outer([1 - REVERSAL, REVERSAL], STEP_SHARES / (STEP_SHARES + USUAL_STEP) ** 2)

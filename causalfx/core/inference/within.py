@@ -53,7 +53,7 @@ class WithinInfluence(RegressionInfluence):
         of_sets = self.absorber.leverage(clusters.absorbed, weight)
         free = np.maximum(1 - of_sets[nested].max(0, initial=0), 0.01)
         crossing = np.minimum(of_sets[~nested].sum(0) / free, 0.99)
-        leverage = weight * np.sum(self._whitened(matrix) ** 2, axis=0) / free + crossing
+        leverage = weight * np.sum((self.root @ matrix) ** 2, axis=0) / free + crossing
         passed = crossing * (crossing > SMALL_LEVERAGE) * clusters.clustered
         return residual * inflation(leverage) * inflation(passed), passed
 
