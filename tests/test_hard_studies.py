@@ -288,3 +288,14 @@ def test_intervals_cover_an_intricate_confounder_in_three_hundred_rows():
         effect = dose_response("y ~ treat(w) + .", df).average_effect().iloc[0]
         errors.append((effect.estimate - 1) / effect.std_error)
     assert np.mean(np.abs(errors) < 2) >= 0.75  # a linear adjustment is off by five errors
+
+
+def test_many_straight_confounders_seldom_bring_in_a_kernel():
+    kernels = 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        df = pd.DataFrame(rng.standard_normal((600, 60))).add_prefix("x")
+        score = df.to_numpy() @ rng.standard_normal(60) / 8
+        df = df.assign(w=score + rng.logistic(size=600) > 0, y=score + rng.standard_normal(600))
+        kernels += dose_response("y ~ treat(w) + .", df).model().term.str.contains("kernel").any()
+    assert kernels <= 2

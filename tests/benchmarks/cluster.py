@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import pickle
 import tempfile
 import threading
 import time
@@ -67,11 +66,9 @@ def main():
     )  # fmt: skip
     with tempfile.TemporaryDirectory() as folder, cluster, Client(cluster) as client:
         files, table = write(Path(folder), count), {}
-        for share in (4, 2, 1):
-            some = files[: count // share]
-            fit, table[f"curve, {len(some) * PARTITION_ROWS:,} rows"] = measured(
-                client, dose_response, CURVE, some
-            )
+        fit, table[f"curve, {count * PARTITION_ROWS:,} rows"] = measured(
+            client, dose_response, CURVE, files
+        )
         _, table[f"subgroups, {count * PARTITION_ROWS:,} rows"] = measured(
             client, subgroups, TRIAL, files
         )
@@ -82,10 +79,6 @@ def main():
         survivor = dose_response(CURVE, dd.read_parquet(files))
         change = (survivor.conf_int() - fit.conf_int()).abs().max(axis=None)
         print(f"\nA worker was ended: {not victim.is_running()}. Largest change: {change:.1e}")
-        features = fit._fits[0].problem.features
-        print(
-            f"{len(features.block)} features, shipped in {len(pickle.dumps(features)) / 1e6:.1f} MB"
-        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 # Wall seconds for an R peer on a CSV file whose columns are y, the treatment and covariates.
 #   Rscript peers.R mgcv|grf|dbarts FILE THREADS
 arguments <- commandArgs(trailingOnly = TRUE)
-rows <- read.csv(arguments[2])
+rows <- read.csv(arguments[2], colClasses = "numeric")
 threads <- as.integer(arguments[3])
 covariates <- names(rows)[-(1:2)]
 

@@ -12,7 +12,7 @@ from scipy import linalg
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Basis, Combined, Linear, Table, variables_of
 from causalfx.core.model.terms import ROUGH, Term
-from causalfx.core.selection.search import LEADING, Offer, Search, Stage, proposer
+from causalfx.core.selection.search import LEADING, Offer, Search, Stage, Verdict, proposer
 from causalfx.core.selection.working import SIGNALS
 from causalfx.data.rows import Array
 
@@ -111,7 +111,9 @@ def kernels(search: Search) -> Iterator[Offer]:
         source = search.linear(*np.sort(pool[: max(len(known), LEADING)]))
         count = _centres(len(search.share))
         kernel = Kernel.fit(source, search.table[source], _learn_metric(search, source), count)
-        yield Offer(Term(kernel, prior=ROUGH), len(source.columns) / 3, Kernel)
+        offer = Offer(Term(kernel, prior=ROUGH), len(source.columns) / 3, Kernel)
+        if _bends(search, offer, source):
+            yield offer
 
 
 def _worth_trying(search: Search, columns: tuple[int, ...], count: int) -> bool:
@@ -120,7 +122,15 @@ def _worth_trying(search: Search, columns: tuple[int, ...], count: int) -> bool:
         ("trial", source, count),
         lambda: Kernel.fit(source, search.table[source], np.eye(len(columns)), count),
     )
-    return search.judge(Offer(Term(kernel), 1.0)).passed
+    return _bends(search, Offer(Term(kernel), 1.0), source)
+
+
+def _bends(search: Search, offer: Offer, source: Linear) -> bool:
+    """Whether it passes without its straight part, which only undoes the lines' shrinkage."""
+    columns, lines = search.columns(offer.term), search.columns(Term(source))
+    lines = ridge.whitener(lines) @ lines
+    curved = columns - columns @ lines.T / lines.shape[1] @ lines
+    return Verdict(offer, curved, [fit.gain(curved) for fit in search.fits]).passed
 
 
 def _learn_metric(search: Search, source: Linear) -> Array:
