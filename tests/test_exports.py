@@ -179,3 +179,11 @@ def test_a_table_too_large_for_the_page_is_cut_and_loses_no_row_or_column():
         own = [part for part in "".join(pages).split(r"\toprule") if name in part]
         assert sum(part.count("Mean at") for part in own) == 21
         assert all(part.count("Specification") <= 5 for part in own)
+
+
+def test_effects_against_different_controls_all_stand_above_the_means():
+    df = sample(lambda df: df.w + df.e)
+    fits = [dose_response(f"y ~ treat(w, control={arm})", df, method="linear") for arm in (0, 1)]
+    assert (
+        re.findall("Effect of|Mean at", repr(compare(fits))) == ["Effect of"] * 2 + ["Mean at"] * 2
+    )

@@ -59,8 +59,9 @@ class Comparison(Reported):
 
     def summary(self) -> Summary:
         """A column for each fit, with standard errors beneath the estimates."""
-        rows = []
-        for quantity, part in self.table.groupby("quantity", sort=False):
+        rows, quantities = [], self.table.groupby("quantity", sort=False)
+        # Fits with other controls have other effects, which also belong above the means.
+        for quantity, part in sorted(quantities, key=lambda q: not q[0].startswith("Effect of ")):
             places = numbers.decimals(part["std_error"])
             cells = {row.fit: row for row in part.itertuples()}
             top, beneath = [quantity], [""]
