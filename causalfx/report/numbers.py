@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-type Hang = Callable[[str, int], str]  # sets some marks in a box of so many letters
-
 
 def decimals(std_errors: Iterable[float]) -> int:
     """Enough to show two significant digits of the smallest standard error, within reason."""
@@ -40,22 +38,6 @@ class Figure(str):
 
     def with_digits(self, digits: int) -> Figure:
         return Figure.written(self.template, self.values, f"{{:z,.{digits}f}}".format)
-
-
-def _marks(cell: str) -> str:
-    return cell[len(cell.rstrip("*)")) :] if isinstance(cell, Figure) else ""
-
-
-def hung(rows: list[list[str]], clean: Callable[[str], str], hang: Hang) -> list[list[str]]:
-    """The cells, with stars and parentheses hung to the right so that the decimals line up."""
-    widths = [max(len(_marks(cell)) for cell in column) for column in zip(*rows)]
-
-    def written(cell: str, width: int) -> str:
-        if not (width and isinstance(cell, Figure)):
-            return clean(cell)
-        return clean(cell.removesuffix(_marks(cell))) + hang(clean(_marks(cell)), width)
-
-    return [list(map(written, row, widths)) for row in rows]
 
 
 def estimate(value: float, places: int, template: str = "{}") -> Figure:

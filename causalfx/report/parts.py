@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from tabulate import tabulate
-
 from causalfx.report import escape, typeset
-from causalfx.report.numbers import Figure, Hang, hung
+from causalfx.report.cells import Hang, column_sizes, hung, tabulated
+from causalfx.report.numbers import Figure
 
 WIDTH = 80
 MARGIN = 9  # for the labels of notes
@@ -49,11 +48,8 @@ class Table:
     def _render(
         self, style: str, clean: Callable[[str], str] = str, hang: Hang = str.ljust
     ) -> list[str]:
-        align = ["left" if i < self.text_columns else "right" for i in range(len(self.headers))]
         cells, headers = hung(self.rows, clean, hang), list(map(clean, self.headers))
-        return tabulate(
-            cells, headers, style, disable_numparse=True, colalign=align, preserve_whitespace=True
-        ).splitlines()
+        return tabulated(headers, cells, self.text_columns, style)
 
     def text(self) -> str:
         table, lines = self, self._render("simple")
@@ -61,7 +57,7 @@ class Table:
             table = replace(self, headers=[_filled(header, 12) for header in self.headers])
             excess = max(map(len, table._render("simple"))) + 2 - WIDTH
             if excess > 0 and self.text_columns:
-                sizes = [max(len(row[i]) for row in self.rows) for i in range(self.text_columns)]
+                sizes = column_sizes(self.rows)[: self.text_columns]
                 table = replace(table, rows=[list(row) for row in self.rows])
                 place = sizes.index(max(sizes))
                 for row in table.rows:

@@ -4,18 +4,14 @@ import textwrap
 from collections.abc import Iterator
 from itertools import batched, pairwise
 
-from tabulate import tabulate
-
 from causalfx.report import escape
-from causalfx.report.numbers import hung
+from causalfx.report.cells import Cells, column_sizes, hung, tabulated
 
 PAGE_LETTERS = 76  # that fit across LaTeX's narrow default page, in a small font
 PAGE_LINES = 38  # which leaves room for the notes beneath
 MOST_ROWS = 28  # of one tabular. It is even, so that an estimate keeps its standard error
 FONTS = (("small", 0), ("footnotesize", 6), ("scriptsize", 14))  # and the letters that each adds
 NARROWEST_TEXT = 16
-
-type Cells = list[list[str]]
 
 
 def tabulars(headers: list[str], rows: Cells, text_columns: int, foot: int) -> Iterator[str]:
@@ -26,10 +22,6 @@ def tabulars(headers: list[str], rows: Cells, text_columns: int, foot: int) -> I
         starts = range(0, max(len(cells) - foot, 1), MOST_ROWS)
         for start, end in pairwise([*starts, None]):
             yield _tabular([head, *cells[start:end]], text_columns, foot * (end is None), font)
-
-
-def _sizes(rows: Cells) -> list[int]:
-    return [max(map(len, column)) for column in zip(*rows)]
 
 
 def _wrapped(headers: list[str], sizes: list[int]) -> Cells:
@@ -45,7 +37,7 @@ def _widths(headers: Cells, sizes: list[int]) -> list[int]:
 
 def _side_by_side(headers: list[str], rows: Cells, text_columns: int) -> list[list[int]]:
     """As few runs of columns as can be made to fit, each after the columns of text."""
-    sizes, figures = _sizes(rows), range(text_columns, len(headers))
+    sizes, figures = column_sizes(rows), range(text_columns, len(headers))
     widths = _widths(_wrapped(headers, sizes), sizes)
     saved = max(max(sizes[:text_columns], default=0) - NARROWEST_TEXT, 0)
     room = PAGE_LETTERS + FONTS[-1][1] + saved - sum(widths[:text_columns])
@@ -59,7 +51,7 @@ def _side_by_side(headers: list[str], rows: Cells, text_columns: int) -> list[li
 
 def _fitted(headers: list[str], rows: Cells, text_columns: int) -> tuple[list[str], Cells, str]:
     """The headers and the cells as LaTeX, and their font."""
-    sizes, lines = _sizes(rows), [[header] for header in headers]
+    sizes, lines = column_sizes(rows), [[header] for header in headers]
     if sum(_widths(lines, sizes)) > PAGE_LETTERS:
         lines = _wrapped(headers, sizes)
     excess = sum(_widths(lines, sizes)) - PAGE_LETTERS
@@ -84,10 +76,7 @@ def _stacked(lines: list[str]) -> str:
 
 
 def _tabular(cells: Cells, text_columns: int, foot: int, font: str) -> str:
-    align = ["left" if i < text_columns else "right" for i in range(len(cells[0]))]
-    begin, _, header, _, *lines, _, end = tabulate(
-        cells[1:], cells[0], "latex_raw", disable_numparse=True, colalign=align
-    ).splitlines()
+    begin, _, header, _, *lines, _, end = tabulated(cells[0], cells[1:], text_columns, "latex_raw")
     if foot:
         lines.insert(-foot, r"\midrule")
     lines = [begin, r"\toprule", header, r"\midrule", *lines, r"\bottomrule", end + "}"]

@@ -180,10 +180,9 @@ class RegressionInfluence:
         """`direct` is any influence that does not pass through the coefficients."""
         if not clusters.clustered:
             whitened = self.root @ matrix
+            leverage = weight * np.einsum("ij,ij->j", whitened, whitened)
             influence = self.bread @ matrix
-            influence *= (
-                weight * residual * inflation(weight * np.einsum("ij,ij->j", whitened, whitened))
-            )
+            influence *= weight * residual * inflation(leverage)
             influence += direct
             return Meat.of(influence, clusters)
         weighted = matrix * weight

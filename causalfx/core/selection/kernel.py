@@ -12,7 +12,7 @@ from scipy import linalg
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Basis, Combined, Linear, Table, variables_of
 from causalfx.core.model.terms import ROUGH, Term
-from causalfx.core.selection.search import LEADING, Offer, Search, Stage, Verdict, proposer
+from causalfx.core.selection.search import LEADING, Offer, Search, Stage, proposer
 from causalfx.core.selection.working import SIGNALS
 from causalfx.data.rows import Array
 
@@ -130,7 +130,7 @@ def _bends(search: Search, offer: Offer, source: Linear) -> bool:
     columns, lines = search.columns(offer.term), search.columns(Term(source))
     lines = ridge.whitener(lines) @ lines
     curved = columns - columns @ lines.T / lines.shape[1] @ lines
-    return Verdict(offer, curved, [fit.gain(curved) for fit in search.fits]).passed
+    return search.judge(offer, curved).passed
 
 
 def _learn_metric(search: Search, source: Linear) -> Array:

@@ -235,8 +235,9 @@ class Search:
         for fit in self.fits:
             fit.refit()
 
-    def judge(self, offer: Offer) -> Verdict:
-        columns = self.columns(offer.term)
+    def judge(self, offer: Offer, columns: Array | None = None) -> Verdict:
+        """On the term's own columns, unless others are to stand for it."""
+        columns = self.columns(offer.term) if columns is None else columns
         return Verdict(offer, columns, [fit.gain(columns) for fit in self._fits_of(offer.term)])
 
     def admit(self, proposers: list[Proposer]) -> bool:

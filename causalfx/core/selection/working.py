@@ -70,7 +70,7 @@ class WorkingFit:
         weight = self.rows.weight * self.rows.weight.sum() / (self.rows.weight @ self.rows.weight)
         weight /= self.design_effect
         self.response, self.weight = self.predictor + residual, weight * variance
-        self._root_weight, spent = np.sqrt(self.weight), 0.0
+        spent = 0.0
         if self.panel is not None:
             self._absorber = absorber_of(self.rows, self.panel, self.weight)
             self.response, self.matrix[:] = (
@@ -152,8 +152,9 @@ class WorkingFit:
         return self._partial(self._within(columns))
 
     def _partial(self, columns: Array) -> Partial:
-        scaled = columns * self._root_weight
-        known = self.posterior.root @ (self.matrix @ (scaled * self._root_weight).T)
+        root = np.sqrt(self.weight)
+        scaled = columns * root
+        known = self.posterior.root @ (self.matrix @ (scaled * root).T)
         return Partial(scaled, known, columns @ self.score)
 
     def squared_z(self, column: Array) -> float:
