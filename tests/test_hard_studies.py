@@ -46,7 +46,7 @@ def test_confounding_too_fine_for_the_rows_is_allowed_for_and_reported(finely_co
     fit = dose_response(CURVE + " + z + u", finely_confounded)
     assert covered(fit.average_effect(), 0)
     assert fit.warnings[0].startswith("Some confounding may remain: u, x and z")
-    left, sampling_error, _ = fit.diagnostics().confounding.iloc[0]
+    left, sampling_error, *_ = fit.diagnostics().confounding.iloc[0]
     assert 3 * sampling_error < fit.average_effect().estimate[0] < left < 0.5
 
 

@@ -9,13 +9,8 @@ from helpers import CURVE, TRIAL, sample
 from scipy import optimize, stats
 
 from causalfx import datasets, dose_response, subgroups
-from causalfx.core.inference.undersmoothed import (
-    REVERSAL,
-    STEPS_LEFT,
-    USUAL_STEP,
-    Functionals,
-    undersmooth,
-)
+from causalfx.core.inference.leftover import REVERSAL, STEPS_LEFT, USUAL_STEP
+from causalfx.core.inference.undersmoothed import Functionals, undersmooth
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Index, Standardised, Table
 from causalfx.core.model.families import FAMILIES, Family

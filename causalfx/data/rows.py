@@ -82,6 +82,10 @@ class Rows:
     def batches(self, size: int = BATCH_ROWS) -> Iterator[Rows]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
+    def without_covariates(self) -> Rows:
+        none = {name: getattr(self, name)[:, :0] for name in ("numeric", "codes", "absorbed")}
+        return replace(self, **none)
+
     @staticmethod
     def stack(parts: Sequence[Rows]) -> Rows:
         names = [field.name for field in fields(Rows)]
@@ -195,8 +199,8 @@ class Sample:
         schema = replace(
             old, factor_sizes=(), limits=old.limits[:0], outlying=old.outlying[:0], panel=None
         )
-        chunks = self.chunks.map(_without_covariates)
-        subsample = _without_covariates(self.subsample)
+        chunks = self.chunks.map(Rows.without_covariates)
+        subsample = self.subsample.without_covariates()
         return replace(self, chunks=chunks, subsample=subsample, schema=schema)
 
     def with_outcomes(self, outcomes: Array, schema: Schema) -> Sample:
@@ -231,8 +235,3 @@ def _filter(keep: Callable[[Rows], Array], rows: Rows) -> Rows:
 
 def _with_outcomes(outcomes: Array, rows: Rows) -> Rows:
     return replace(rows, outcome=outcomes[rows.position])
-
-
-def _without_covariates(rows: Rows) -> Rows:
-    none = {name: getattr(rows, name)[:, :0] for name in ("numeric", "codes", "absorbed")}
-    return replace(rows, **none)

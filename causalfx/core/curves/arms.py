@@ -84,9 +84,7 @@ def by_regression(study: Study, nuisances: Nuisances) -> Curve:
     noise = _with_arm_df(linked.noise.mapped(jacobian), sample)
     contrasts = np.eye(arms)[1:] - np.eye(arms)[0]
     shifts = contrasts @ jacobian @ standardiser.errors.leftover
-    leftover = Leftover.of(
-        model.design, shifts, np.diag(contrasts @ noise.covariance @ contrasts.T)
-    )
+    leftover = Leftover.of(model, shifts, np.diag(contrasts @ noise.covariance @ contrasts.T))
     return Curve(
         partial(indicators, arms),
         means,

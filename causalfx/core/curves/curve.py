@@ -12,7 +12,7 @@ from causalfx.core.inference.estimates import Estimates, matrix_root
 from causalfx.core.inference.sandwich import Noise, Shared
 from causalfx.core.model.covariates import variables_of
 from causalfx.core.model.families import Family
-from causalfx.core.model.terms import Specification
+from causalfx.core.model.fit import Model
 from causalfx.data.rows import Array
 
 
@@ -31,17 +31,18 @@ class Leftover:
 
     shift: float
     std_error: float  # of that effect, before the shift is allowed for
-    variables: tuple[int, ...]  # of the finest terms
+    correction: float  # what was added to that effect, where the confounding could be measured
+    variables: tuple[int, ...]  # of the rough terms that confound
 
     @staticmethod
-    def of(design: Specification, shifts: Array, variances: Array) -> Leftover | None:
-        """For the effect that moved most. None if no rough term confounds."""
-        if not (finest := [term.covariates for term in design.terms if term.finest]):
+    def of(model: Model, shifts: Array, variances: Array) -> Leftover | None:
+        """For the effect that moved most. None if nothing is thought to be left."""
+        if not shifts.any():
             return None
-        worst = np.argmax(shifts**2 / variances)
-        return Leftover(
-            shifts[worst], np.sqrt(variances[worst]), tuple(sorted(variables_of(finest)))
-        )
+        worst, variables = np.argmax(shifts**2 / variances), sorted(variables_of(model.rough))
+        share = model.leftover
+        correction = -shifts[worst] * share.mean / share.spread if share else 0.0
+        return Leftover(shifts[worst], np.sqrt(variances[worst]), correction, tuple(variables))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from causalfx.core.model.fit import Model, Start, Target, fit_model, of_treatmen
 from causalfx.core.model.treatment import CurveBasis, coefficients
 from causalfx.core.nuisance.nuisances import Nuisances
 from causalfx.core.nuisance.outside import learner_name
-from causalfx.core.nuisance.predictors import Predictors, select_terms
+from causalfx.core.nuisance.predictors import Predictors, fit_for_average, select_terms
 from causalfx.core.nuisance.study import Study
 from causalfx.data.rows import Array, Rows
 
@@ -62,8 +62,7 @@ class FirstStage:
         subsample = rows[np.searchsorted(rows.position, study.sample.subsample.position)]
         sample = replace(study.sample.of(rows), subsample=subsample)
         sample = sample if adjust else sample.without_covariates()
-        chosen = select_terms(Study(sample, Family()), self.basis)
-        model = fit_model(sample, chosen.table, chosen.for_adjustment(), weigh_by=of_treatment)
+        model = fit_for_average(sample, select_terms(Study(sample, Family()), self.basis))
         curve = two_stage.fit(sample, model, selection, known_departures=self.departures_of)
         return replace(curve, family=study.family.unlinked())
 
@@ -90,6 +89,7 @@ def unlinked_plug_in(study: Study, model: Model) -> Curve:
         start = Start(
             model.design, Target(study.family.unlinked()), model.signal, 0 * model.coef, model.floor
         )
+        start = replace(start, leftover=model.leftover)
         model = fit_model(sample, Table(sample.subsample), start, weigh_by=of_treatment)
     return two_stage.fit(sample, model, selection=None)
 

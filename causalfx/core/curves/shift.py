@@ -60,4 +60,4 @@ def shift_effect(sample: Sample, nuisances: Nuisances, move: Move) -> Estimates:
     total = here.covariance + errors.shrinkage() + errors.leftover**2
     if not np.isclose(other_rows, 0):  # they move the coefficients, as these rows do
         total += max(other_rows, 0) * errors.noise(errors.measure(table)[1]).covariance
-    return Estimates(np.array([estimate]), np.sqrt(total), here.df)
+    return Estimates(estimate - errors.correction, np.sqrt(total), here.df)

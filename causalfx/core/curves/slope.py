@@ -33,7 +33,7 @@ def partially_linear(
         for each in (outcome.signal, outcome.floor)
     )
     start = Start.blank(Specification.of(basis, terms, table), Target(Family()))
-    return replace(start, signal=signal, floor=floor)
+    return replace(start, signal=signal, floor=floor, leftover=outcome.leftover)
 
 
 def _on_all_rows(sample: Sample, table: Table, start: Start, outcome: Model) -> Model:
@@ -45,7 +45,7 @@ def _on_all_rows(sample: Sample, table: Table, start: Start, outcome: Model) -> 
     weights = np.linalg.lstsq(basis.T, line.T)[0].T
     if not outcome.family.linear or np.abs(weights @ basis - line).max() > 1e-10:
         return fit_model(sample, table, start)
-    kept = np.repeat(list(map(_adjusts, old.terms)), old.widths)
+    kept = old.columns_where(_adjusts)
     own = np.pad(weights, ((0, 0), (0, len(kept) - len(basis))))
     return restricted(outcome, start, np.vstack([own, np.eye(len(kept))[kept]]))
 
@@ -83,11 +83,11 @@ class PartialSlope:
         covariance = noise.covariance * share**2 * (1 + second_order) + errors.shrinkage() * share
         shift = errors.leftover
         slopes = Estimates(
-            errors.jacobian @ fit.coef + step,
+            errors.jacobian @ fit.coef + step - errors.correction,
             matrix_root(covariance + np.outer(shift, shift)),
             noise.df,
         )
-        return slopes, Leftover.of(errors.model.design, shift, np.diag(covariance))
+        return slopes, Leftover.of(errors.model, shift, np.diag(covariance))
 
 
 def partial_slope(sample: Sample, outcome: Model) -> tuple[Estimates, Leftover | None]:

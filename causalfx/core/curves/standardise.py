@@ -73,18 +73,17 @@ class Standardiser:
         weight = rows.weight * self.mass(table)
         departures = model.departures(table)
         to_coef = self.projection / model.family.variance(self.mean)
+        share = weight / self.total_mass
         if model.family.linear:  # the rows' own coefficients will do, which are far fewer
-            direct = np.zeros((len(to_coef), len(rows)))
-            direct[: len(departures)] = departures
             average = _means(model, self.on_grid, np.zeros((1, 1)))
-            direct += to_coef @ (average - self.mean[:, None])
-            total = self.on_grid @ (direct @ weight)
+            direct = to_coef @ (average - self.mean[:, None]) * share
+            direct[: len(departures)] += departures * share
+            total = self.on_grid @ direct.sum(1) * self.total_mass
         else:
             apart = _means(model, self.on_grid, departures) - self.mean[:, None]
-            total, direct = apart @ weight, to_coef @ apart
+            total, direct = apart @ weight, to_coef @ apart * share
         if self.known_departures is not None:
-            direct += to_coef @ self.known_departures(rows)
-        direct *= weight / self.total_mass
+            direct += to_coef @ self.known_departures(rows) * share
         return total, weight.sum(), self.errors.measure(table, direct)[1]
 
     def curve(
@@ -103,6 +102,7 @@ class Standardiser:
         errors, family, basis = self.errors, self.model.family, self.model.design.treatment
         assert isinstance(basis, GridBasis)
         estimate = coefficients(self.projection, family.link(self.mean + total / weight))
+        estimate = estimate - errors.correction
         undersmoothed = estimate + errors.jacobian @ (errors.model.coef - self.model.coef)
         noise = errors.noise(meat)
         unseen = np.outer(errors.leftover, errors.leftover)

@@ -8,8 +8,8 @@ each term has the degrees of freedom that it has on average over its variance's 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
+from causalfx.core.inference.leftover import leftover_bias
 from causalfx.core.inference.sandwich import Meat, Noise, RegressionInfluence
 from causalfx.core.inference.within import WithinInfluence
 from causalfx.core.model.covariates import Table
@@ -21,10 +21,6 @@ UNDERSMOOTHING = 3.0  # the least multiple of a term's fitted variance
 CONFUSABLE = 0.5  # the share of the effect's variance that such a term is always allowed
 SIZES = np.geomspace(1e-5, 3, 60)  # of a term, as shares of the outcome's standard deviation
 LEAST_EFFECT = 0.01  # the share of the outcome's variance that an effect might have, unseen
-STEPS_LEFT = 3.0  # what is left of a slow approximation, in units of its last step
-STEP_SHARES = np.geomspace(1e-4, 30, 250)  # of the whole adjustment, that the last step may be
-USUAL_STEP = 0.1  # their prior median
-REVERSAL = 0.03  # the prior probability that the last step goes against those before it
 LEVERAGE_UNITS = 10_000  # past this many, no one unit has leverage worth its cost
 
 
@@ -53,7 +49,7 @@ def undersmooth(model: Model) -> Model:
 def _effect_signal(model: Model) -> float:
     """The variance of the predictions' terms in the treatment, over the noise's."""
     design, gram = model.design, model.sums.gram
-    coef = model.coef * np.repeat([bool(term.treatment) for term in design.terms], design.widths)
+    coef = model.coef * design.columns_where(lambda term: term.treatment is not None)
     spread = coef @ gram @ coef - (gram[0] @ coef) ** 2 / gram[0, 0]
     return max(spread, 0) / (model.sums.count * model.posterior.noise)
 
@@ -65,7 +61,8 @@ class Functionals:
     model: Model
     jacobian: Array
     influence: RegressionInfluence
-    leftover: Array  # the bias from confounding too fine for the model, judged by its last step
+    correction: Array  # to take from the estimates, for confounding too fine for the model
+    leftover: Array  # the bias that such confounding may still cause
     schema: Schema
 
     @staticmethod
@@ -76,15 +73,13 @@ class Functionals:
             influence = RegressionInfluence(jacobian @ root.T @ root, leverage)
         else:
             # Rounding in an absorbed covariate would be magnified by its unbounded prior.
-            treated = np.repeat(
-                [bool(t.treatment) for t in model.design.terms], model.design.widths
-            )
+            treated = model.design.columns_where(lambda term: term.treatment is not None)
             jacobian = jacobian * (treated | (np.diag(model.sums.gram) > 0))
             focus = np.eye(max(sample.schema.arms - 1, 1), len(root), 1)
             absorber = model.level_offsets.absorber
             influence = WithinInfluence(jacobian @ root.T @ root, leverage, absorber, panel, focus)
-        leftover = STEPS_LEFT * _last_step(model, jacobian)
-        return Functionals(model, jacobian, influence, leftover, sample.schema)
+        correction, leftover = leftover_bias(model, jacobian)
+        return Functionals(model, jacobian, influence, correction, leftover, sample.schema)
 
     def measure(self, table: Table, direct: Array | float = 0.0) -> tuple[Array, Meat]:
         """The rows' X'Wr, and their influence. `direct` is any that bypasses the coefficients."""
@@ -118,26 +113,3 @@ class Functionals:
         """The sampling covariance if the family's variance function is right."""
         bread = self.influence.bread
         return self.model.posterior.noise * bread @ self.model.sums.gram @ bread.T
-
-
-def _last_step(model: Model, jacobian: Array) -> Array:
-    """How the estimates would change without the finest terms, if there were no noise.
-
-    The change is taken as a share of the whole adjustment for curved terms, whose direction is far
-    better known. That share is its root mean square under its posterior.
-    """
-    design, sums, fine = model.design, model.sums, model.posterior
-    finest = np.repeat([term.finest for term in design.terms], design.widths)
-    if not finest.any():
-        return np.zeros(len(jacobian))
-    curved = np.repeat([term.curved for term in design.terms], design.widths)
-    coarse, straight = (fine.without(off, sums) for off in (finest, curved))
-    whole, spread = jacobian @ (straight.coef - fine.coef), jacobian @ fine.root.T
-    along = np.linalg.pinv(spread @ spread.T, rtol=1e-10, hermitian=True) @ whole
-    along = along @ jacobian / max(along @ whole, 1e-300)
-    bread = coarse.root @ along @ coarse.root - fine.root @ along @ fine.root
-    seen, by_chance = bread @ sums.cross, fine.noise * bread @ sums.gram @ bread
-    shares = np.r_[STEP_SHARES, -STEP_SHARES]
-    prior = np.outer([1 - REVERSAL, REVERSAL], STEP_SHARES / (STEP_SHARES + USUAL_STEP) ** 2)
-    weights = softmax(np.log(prior).ravel() - (seen - shares) ** 2 / max(2 * by_chance, 1e-12))
-    return whole * np.sqrt(weights @ shares**2)

@@ -14,9 +14,8 @@ from causalfx.data.rows import Array, Rows, Sample, Schema
 class Table:
     """Some rows, and the bases that have been evaluated on them, each only once."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-        self._values: dict[Basis, Array] = {}
+    def __init__(self, rows: Rows, given: dict[Basis, Array] | None = None) -> None:
+        self.rows, self._values = rows, given or {}
 
     def __getitem__(self, basis: Basis) -> Array:
         if basis not in self._values:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import compress
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from causalfx.core.inference.sandwich import UnitSums
 from causalfx.core.model import ridge
 from causalfx.core.model.absorption import Cells, LevelEffects, absorb, cells, level_sums
-from causalfx.core.model.covariates import CONSTANT, Table
+from causalfx.core.model.covariates import CONSTANT, Basis, Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.terms import (
     DOUBTFUL_MODIFIER,
@@ -57,6 +58,13 @@ class Target:
         return float(self.family.link(np.average(self.values(rows), weights=rows.weight)))
 
 
+class Share(NamedTuple):
+    """Of the confounding that a model's curved terms remove."""
+
+    mean: float
+    spread: float
+
+
 @dataclass(frozen=True)
 class Start:
     """A rough fit, from which a full one needs few steps."""
@@ -67,6 +75,7 @@ class Start:
     coef: Array
     floor: Array | float = 0.0  # the least signal of each term
     design_effect: float = 1.0  # of the clusters in the subsample
+    leftover: Share | None = None  # as in `Model`
 
     @staticmethod
     def blank(design: Specification, target: Target) -> Start:
@@ -88,10 +97,17 @@ class Model:
     sums: ridge.Sums = None  # type: ignore[assignment]
     posterior: ridge.Posterior = None  # type: ignore[assignment]
     level_offsets: LevelEffects | None = None  # the fixed effects, about the levels' own centres
+    leftover: Share | None = None  # the confounding that it leaves, if that was measured
 
     @property
     def family(self) -> Family:
         return self.target.family
+
+    @property
+    def rough(self) -> list[Basis]:
+        """Of the rough terms that confound, and the finer ones that follow them."""
+        floor = np.broadcast_to(self.floor, len(self.design.terms))
+        return [term.covariates for term in compress(self.design.terms, floor)]
 
     @cached_property
     def fixed_effects(self) -> LevelEffects | None:
@@ -177,19 +193,21 @@ class LeaveOneOut:
         model, rows = self.model, table.rows
         matrix, root = model.design(table), model.posterior.root
         response, weight = model.working(rows, matrix)
-        influence = ridge.lower_times(root, ridge.lower_times(root, matrix), transposed=True)
-        leverage = weight * np.einsum("ij,ij->j", influence, matrix)
+        whitened = ridge.lower_times(root, matrix)
+        leverage = weight * np.einsum("ij,ij->j", whitened, whitened)
         of_levels: Array | float = 0.0
         if model.level_offsets is not None:
             of_levels = model.level_offsets.absorber.leverage(rows.absorbed, weight).sum(0)
         residual = (response - model.coef @ matrix) / np.maximum(1 - leverage - of_levels, 0.1)
-        influence *= weight * residual
-        given = [] if doses is None else [np.broadcast_to(dose, rows.dose.shape) for dose in doses]
-        matrices = [model.design(table, dose) for dose in given] or [matrix]
+        known = model.offsets(rows) - of_levels * residual
+        if doses is None:
+            return model.family.mean(known + model.coef @ matrix - leverage * residual)[None]
+        influence = ridge.lower_times(root, whitened, transposed=True) * (weight * residual)
+        matrices = (model.design(table, np.broadcast_to(dose, rows.dose.shape)) for dose in doses)
         predictors = [
             model.coef @ each - np.einsum("ij,ij->j", influence, each) for each in matrices
         ]
-        return model.family.mean(model.offsets(rows) - of_levels * residual + np.array(predictors))
+        return model.family.mean(known + np.array(predictors))
 
 
 def fit_model(
@@ -210,6 +228,7 @@ def fit_model(
         start.signal,
         start.coef,
         start.floor,
+        leftover=start.leftover,
     )
     if sample.schema.panel is not None:
         return _fit_within(model, sample, table, sample.schema.panel)

@@ -128,6 +128,19 @@ class Posterior:
         factor, scale = _factor(sums.gram, ratio)
         root = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
         root *= scale
+        return Posterior._from_root(sums, ratio, root, noise)
+
+    def extended(self, sums: Sums, ratio: Array) -> Posterior:
+        """With the last columns of `sums`, which are new and have these ratios."""
+        old = len(self.ratio)
+        known = self.root @ sums.gram[:old, old:]
+        factor, scale = _factor(sums.gram[old:, old:] - known.T @ known, ratio)
+        own = linalg.lapack.dtrtri(factor, lower=1, overwrite_c=1)[0] * scale
+        root = np.block([[self.root, 0 * known], [-own @ (known.T @ self.root), own]])
+        return Posterior._from_root(sums, np.r_[self.ratio, ratio], root, None)
+
+    @staticmethod
+    def _from_root(sums: Sums, ratio: Array, root: Array, noise: float | None) -> Posterior:
         coef = root.T @ (root @ sums.cross)
         if noise is None:
             unexplained = max(sums.square - coef @ sums.cross, 1e-12 * sums.square, 1e-300)

@@ -3,6 +3,7 @@
 A term is a basis of the covariates times some functions of the treatment. Either may be constant.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -133,6 +134,13 @@ class Specification:
     @property
     def widths(self) -> list[int]:
         return [columns.stop - columns.start for columns in self.columns]
+
+    @property
+    def refined(self) -> bool:
+        return any(term.finest for term in self.terms)
+
+    def columns_where(self, test: Callable[[Term], bool]) -> Array:
+        return np.repeat(list(map(test, self.terms)), self.widths)
 
     def blocks(self) -> Blocks:
         return blocks_of(self.terms, self.widths)

@@ -1,9 +1,8 @@
 """The models of the outcome and the treatment on all the rows. Methods and results start here."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import Family
@@ -52,11 +51,11 @@ class Nuisances:
     def for_prediction(self, study: Study) -> Predictors:
         """With the outcome model that predicts single rows best, as each fold has."""
         sample, table = study.sample, Table(study.sample.subsample)
-        model = fit_model(sample.of(table.rows), table, self.selected, weigh_by=of_covariates)
-        if not sample.small:
-            if model.variance is self.model.variance is None and not np.any(self.model.floor):
-                return self.predictors  # the passes would only find the same fit again
-            model = fit_model(sample, table, self.selected, weigh_by=of_covariates)
+        fit = partial(fit_model, table=table, start=self.selected, weigh_by=of_covariates)
+        plain = self.model.variance is None and not self.model.rough
+        if plain and not sample.small and fit(sample.of(table.rows)).variance is None:
+            return self.predictors  # the passes would only find the same fit again
+        model = fit(sample)
         return replace(self.predictors, model=model, outcome=model)
 
     @property

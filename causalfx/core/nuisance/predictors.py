@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from causalfx.core.inference.neighbours import with_measured_leftover
 from causalfx.core.model.covariates import Table
 from causalfx.core.model.families import Family
 from causalfx.core.model.fit import Model, Start, Target, fit_model, of_covariates, of_treatment
@@ -14,7 +15,7 @@ from causalfx.core.model.terms import TreatmentBasis
 from causalfx.core.model.treatment import ArmBasis, CurveBasis, LineBasis
 from causalfx.core.nuisance.study import Study
 from causalfx.core.selection.select import Selection, select
-from causalfx.data.rows import Array, Rows
+from causalfx.data.rows import Array, Rows, Sample
 
 MOST_TARGETS = 3  # of the treatment, that the selection watches
 
@@ -76,15 +77,20 @@ def select_terms(study: Study, basis: TreatmentBasis, *, flexible: bool = True) 
     return replace(selection, treatment=(*selection.treatment, *others))
 
 
-def fit_built_in(study: Study, selection: Selection, *, for_average: bool) -> Predictors:
+def fit_for_average(sample: Sample, selection: Selection) -> Model:
     """An average over the rows would be biased if some kinds of row counted for less in the fit.
 
-    So `for_average` weights them by their treatment's noise alone. The treatment's models need no
-    more rows than the subsample's.
+    So they are weighted by their treatment's noise alone.
     """
+    model = fit_model(sample, selection.table, selection.for_adjustment(), weigh_by=of_treatment)
+    return with_measured_leftover(sample, model)
+
+
+def fit_built_in(study: Study, selection: Selection, *, for_average: bool) -> Predictors:
+    """The treatment's models need no more rows than the subsample's."""
     sample, table = study.sample, selection.table
     if for_average:
-        model = fit_model(sample, table, selection.for_adjustment(), weigh_by=of_treatment)
+        model = fit_for_average(sample, selection)
     else:
         model = fit_model(sample, table, selection.outcome, weigh_by=of_covariates)
     small = sample.of(sample.subsample)

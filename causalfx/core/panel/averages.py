@@ -117,8 +117,8 @@ class Averages:
         return self.errors.shrinkage() + np.outer(self.errors.leftover, self.errors.leftover)
 
     def estimates(self, sample: Sample) -> Estimates:
-        noise = self.noise(sample)
-        return Estimates(self.values, matrix_root(noise.covariance + self.bias), noise.df)
+        noise, values = self.noise(sample), self.values - self.errors.correction
+        return Estimates(values, matrix_root(noise.covariance + self.bias), noise.df)
 
 
 def _totals(

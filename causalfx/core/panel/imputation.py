@@ -60,7 +60,7 @@ def fit(study: Study, model: Model) -> Curve:
         "Imputation from a regression on the untreated rows",
         bias,
         bias,
-        leftover=Leftover.of(model.design, averages.errors.leftover[1:], noise.covariance[1, 1:]),
+        leftover=Leftover.of(model, averages.errors.leftover[1:], noise.covariance[1, 1:]),
         pretrend=pretrend(sample, model),
     )
 

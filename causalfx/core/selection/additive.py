@@ -16,7 +16,7 @@ from causalfx.core.selection.screening import (
     winsorised,
     z_statistics,
 )
-from causalfx.core.selection.search import Offer, Search, Stage, proposer
+from causalfx.core.selection.search import SPLINE_RANK, Offer, Search, Stage, proposer
 from causalfx.data.rows import Array
 
 KNOTS = 512
@@ -123,7 +123,9 @@ def waves(search: Search) -> Iterator[Offer]:
         knots, column = ranks.knots[which], ranks.columns[which]
         frequencies = np.arange(BANDS[band], min(BANDS[band + 1], len(knots)))
         basis = Waves((search.linear(column),), knots, frequencies)
-        yield Offer(Term(basis, prior=ROUGH), cost, ("waves", column, band))
+        # A finer band is less likely, and would slow every pass.
+        fineness = np.log(max(len(frequencies) / SPLINE_RANK, 1))
+        yield Offer(Term(basis, prior=ROUGH), cost + fineness, ("waves", column, band))
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ CENTRES = 4.5  # times the root of the number of rows
 MOST_CENTRES = 450
 LEARNING_ROWS = 5000
 LEARNING_STEPS = 4
+TILE_ROWS = 256  # whose distances from the centres stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,11 @@ class Kernel(Combined):
 
     def evaluate(self, table: Table) -> Array:
         points = self.metric @ _drawn_in(table[self.parts[0]])
-        return ridge.lower_times(self.whiten, _matern(self.centres, points)[0])
+        similarity = np.empty((len(self.whiten), points.shape[1]))
+        for start in range(0, points.shape[1], TILE_ROWS):
+            tile = slice(start, start + TILE_ROWS)
+            similarity[:, tile] = _matern(self.centres, points[:, tile])[0]
+        return ridge.lower_times(self.whiten, similarity)
 
     def finer(self, table: Table, coef: Array) -> list[Basis]:
         """A larger kernel that gives the weaker directions more room."""
@@ -111,9 +116,8 @@ def kernels(search: Search) -> Iterator[Offer]:
         source = search.linear(*np.sort(pool[: max(len(known), LEADING)]))
         count = _centres(len(search.share))
         kernel = Kernel.fit(source, search.table[source], _learn_metric(search, source), count)
-        offer = Offer(Term(kernel, prior=ROUGH), len(source.columns) / 3, Kernel)
-        if _bends(search, offer, source):
-            yield offer
+        # Its straight part only undoes the shrinkage of the lines.
+        yield Offer(Term(kernel, prior=ROUGH), len(source.columns) / 3, Kernel, beyond=source)
 
 
 def _worth_trying(search: Search, columns: tuple[int, ...], count: int) -> bool:
@@ -122,15 +126,7 @@ def _worth_trying(search: Search, columns: tuple[int, ...], count: int) -> bool:
         ("trial", source, count),
         lambda: Kernel.fit(source, search.table[source], np.eye(len(columns)), count),
     )
-    return _bends(search, Offer(Term(kernel), 1.0), source)
-
-
-def _bends(search: Search, offer: Offer, source: Linear) -> bool:
-    """Whether it passes without its straight part, which only undoes the lines' shrinkage."""
-    columns, lines = search.columns(offer.term), search.columns(Term(source))
-    lines = ridge.whitener(lines) @ lines
-    curved = columns - columns @ lines.T / lines.shape[1] @ lines
-    return search.judge(offer, curved).passed
+    return search.judge(Offer(Term(kernel), 1.0, beyond=source)).passed
 
 
 def _learn_metric(search: Search, source: Linear) -> Array:

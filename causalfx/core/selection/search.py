@@ -47,6 +47,7 @@ class Offer:
     term: Term
     cost: float
     key: Hashable = None  # no second offer with the same key is admitted
+    beyond: Basis | None = None  # the term gets no credit for what this spans
 
 
 @dataclass(frozen=True)
@@ -227,18 +228,20 @@ class Search:
             signal = gain.signal
             if on_evidence and not Verdict(Offer(term, cost=0), columns, [gain]).passed:
                 term, signal = replace(term, prior=UNPROVEN), ridge.FAINT / len(self.share)
-            self.outcome.append(term, columns, signal)
-            self.outcome.solve()
+            self.outcome.extend(term, columns, signal)
         self.outcome.refit()
 
     def refit(self) -> None:
         for fit in self.fits:
             fit.refit()
 
-    def judge(self, offer: Offer, columns: Array | None = None) -> Verdict:
-        """On the term's own columns, unless others are to stand for it."""
-        columns = self.columns(offer.term) if columns is None else columns
-        return Verdict(offer, columns, [fit.gain(columns) for fit in self._fits_of(offer.term)])
+    def judge(self, offer: Offer) -> Verdict:
+        columns = judged = self.columns(offer.term)
+        if offer.beyond is not None:
+            known = self.columns(Term(offer.beyond))
+            known = ridge.whitener(known) @ known
+            judged = columns - columns @ known.T / known.shape[1] @ known
+        return Verdict(offer, columns, [fit.gain(judged) for fit in self._fits_of(offer.term)])
 
     def admit(self, proposers: list[Proposer]) -> bool:
         """Take their offers from the best down, each judged again beside those before it."""
@@ -269,8 +272,7 @@ class Search:
         self.keys |= {offer.key} - {None}
         for fit, gain in zip(self._fits_of(offer.term), verdict.gains):
             if fit is self.outcome or gain.evidence > 0:
-                fit.append(offer.term, verdict.columns, gain.signal)
-                fit.solve()
+                fit.extend(offer.term, verdict.columns, gain.signal)
 
     def _wake(self) -> None:
         """If the noise has fallen since offers failed, let them try again."""

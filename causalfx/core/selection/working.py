@@ -90,7 +90,7 @@ class WorkingFit:
         return self._absorber.within(self.rows, self.weight, columns) + constant
 
     def append(self, term: Term, columns: Array, signal: float) -> None:
-        """Add a term. Nothing else changes until `solve` or `refit`."""
+        """Add a term. Nothing else changes until `refit`."""
         old, size, columns = self.sums, len(self.matrix), self._within(columns)
         weighted = columns * self.weight
         shared = self.matrix @ weighted.T
@@ -103,6 +103,12 @@ class WorkingFit:
         self.widths.append(len(columns))
         self.signal = np.r_[self.signal, signal]
 
+    def extend(self, term: Term, columns: Array, signal: float) -> None:
+        """Add a term and solve again, with the prior variances as they are."""
+        self.append(term, columns, signal)
+        ratio = self.blocks.ratio(self.sums, self.signal)[-len(columns) :]
+        self._adopt(self.posterior.extended(self.sums, ratio))
+
     def remove(self, term: Term) -> None:
         number, old = self.terms.index(term), self.sums
         kept = self.blocks.index != number
@@ -111,7 +117,7 @@ class WorkingFit:
         self.signal = np.delete(self.signal, number)
         del self.terms[number], self.widths[number]
 
-    def solve(self) -> None:
+    def _solve(self) -> None:
         self._adopt(ridge.Posterior.of(self.sums, self.blocks.ratio(self.sums, self.signal)))
 
     def _adopt(self, posterior: ridge.Posterior) -> None:
@@ -128,13 +134,13 @@ class WorkingFit:
             self._linearise()
         for _ in range(8):
             self.signal = ridge.tune(self.sums, self.blocks, self.signal, None, steps=3)
-            self.solve()
+            self._solve()
             step = self.fitted + self._of_levels - self.predictor
             if self.target.family.linear or np.abs(step).mean() < 0.1:
                 return
             self.predictor = self.predictor + step / max(np.abs(step).max() / LONGEST_STEP, 1)
             self._linearise()
-        self.solve()
+        self._solve()
 
     def coef(self, term: Term) -> Array:
         return self.posterior.coef[self.blocks.index == self.terms.index(term)]

@@ -58,8 +58,9 @@ class Diagnostics(Reported):
         The outcome model's out-of-sample R-squared, and by how many standard errors the answer
         moves with its penalty.
     confounding : DataFrame
-        The check for confounding that is too fine for the rows: the `shift` in the average
-        effect that it may cause, that effect's `std_error`, and the `covariates` involved. It is
+        The check for confounding that is too fine for the model: the `shift` in the average
+        effect that it may still cause, that effect's `std_error` without it, the `correction`
+        already added to that effect in large data, and the `covariates` involved. It is
         empty if the adjustment needed no such terms.
 
     Examples
@@ -176,12 +177,16 @@ class Diagnostics(Reported):
             if not np.isnan(shift):
                 words += f" Its penalty moves the answer by up to {shift:.2f} standard errors."
             parts += paragraphs("Fit", [words])
-        for *level, shift, error, covariates in self.confounding.itertuples(index=False):
+        for *level, shift, error, correction, covariates in self.confounding.itertuples(
+            index=False
+        ):
             where = f" where {self.confounding.columns[0]} is {level[0]}" if level else ""
             words = (
                 f"Confounding by {covariates} may still move the average effect by {shift:.2g}"
                 f"{where}, or {abs(shift) / error:.1f} standard errors. The intervals allow for it."
             )
+            if correction:
+                words += f" Residuals of neighbouring rows have corrected it by {correction:+.2g}."
             parts += paragraphs("Shape", [words])
         return self._rewordable(Summary("Can these data answer the question?", parts))
 
@@ -275,18 +280,17 @@ def _of(
         "after": imbalance(sample, weights[0]),
     }
     first_stage = {"r_squared": [r_squared(nuisances, rows)], "penalty_shift": [shift]}
-    unresolved = (
-        []
-        if leftover is None
-        else [
-            (leftover.shift, leftover.std_error, listing(leftover_covariates(about, leftover), 20))
-        ]
-    )
+    unresolved = []
+    if leftover is not None:
+        covariates = listing(leftover_covariates(about, leftover), 20)
+        unresolved = [(leftover.shift, leftover.std_error, leftover.correction, covariates)]
     return Diagnostics(
         overlap=pd.concat(tables, ignore_index=True),
         balance=pd.DataFrame(balance),
         first_stage=pd.DataFrame(first_stage),
-        confounding=pd.DataFrame(unresolved, columns=["shift", "std_error", "covariates"]),
+        confounding=pd.DataFrame(
+            unresolved, columns=["shift", "std_error", "correction", "covariates"]
+        ),
         _about=about,
         _propensities=_by_arm(about, study, nuisances) if sample.schema.arms else {},
     )
