@@ -8,7 +8,9 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from copy import deepcopy
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -84,28 +86,40 @@ def calls():
 
 
 def questions():
+    """Each is asked once, of a new copy, since a result keeps what it has worked out."""
+    of_curves = "conf_int slope average_slope optimum tests summary diagnostics sensitivity plot"
+    of_trees = "conf_int summary assign predict predict_interval sorted_groups quality plot"
+    of_trees += " diagnostics sensitivity policy"
+    asked = {("curve", name): methodcaller(name) for name in of_curves.split()}
+    asked["curve", "contrast"] = methodcaller("contrast", 1, versus=0)
+    asked["curve", "threshold"] = methodcaller("threshold", 0.5)
+    asked["curve", "shift"] = methodcaller("shift", 0.1)
+    asked["curve", "compare"] = lambda fit: compare([fit, fit])
+    asked |= {("tree", name): methodcaller(name) for name in of_trees.split()}
+    asked["tree", "effects"] = methodcaller("effects", "group")
+    asked["tree", "stability, each repeat"] = methodcaller("stability", 1)
     table = {}
     for rows in SIZES:
         case, trial = datasets.simulate("kim_wang", rows), datasets.simulate("step", rows)
-        fit, tree = dose_response(case.formula, case.data), subgroups(trial.formula, trial.data)
-        plain = "conf_int slope average_slope optimum tests summary diagnostics sensitivity plot"
-        runs = {f"fit.{name}": getattr(fit, name) for name in plain.split()}
-        runs["fit.contrast"] = partial(fit.contrast, 1, versus=0)
-        runs["fit.threshold"] = partial(fit.threshold, 0.5)
-        runs["compare"] = partial(compare, [fit, fit])
-        plain = "conf_int summary assign predict predict_interval sorted_groups quality plot"
-        plain += " diagnostics sensitivity"
-        runs |= {f"tree.{name}": getattr(tree, name) for name in plain.split()}
-        runs["tree.effects"] = partial(tree.effects, "group")
-        runs["tree.stability, each repeat"] = partial(tree.stability, 1)
-        runs["partition"] = partial(partition, trial.formula.replace("treat(w)", "w"), trial.data)
+        results = {"curve": dose_response(case.formula, case.data)}
+        results["tree"] = subgroups(trial.formula, trial.data)
+        table[f"{rows:,} rows"] = {
+            f"{kind}: {name}": seconds(partial(ask, deepcopy(results[kind])), patience=1e-9)
+            for (kind, name), ask in asked.items()
+        }
+    show("Seconds for a question", pd.DataFrame(table))
+
+
+def methods():
+    table = {}
+    for rows in SIZES[:-1]:
+        case, trial = datasets.simulate("kim_wang", rows), datasets.simulate("step", rows)
+        curve = partial(fitted_table, dose_response, case.formula, case.data)
+        runs = {each.name: partial(curve, method=each.name) for each in CURVE_METHODS[1:]}
         runs["r2p"] = partial(subgroups, trial.formula, trial.data, method="r2p")
-        for method in CURVE_METHODS[1:] if rows < SIZES[-1] else ():
-            runs[method.name] = partial(
-                fitted_table, dose_response, case.formula, case.data, method=method.name
-            )
-        table[f"{rows:,} rows"] = {name: seconds(run, 0.3) for name, run in runs.items()}
-    show("Seconds for a question, or another method", pd.DataFrame(table))
+        runs["partition"] = partial(partition, trial.formula.replace("treat(w)", "w"), trial.data)
+        table[f"{rows:,} rows"] = {name: seconds(run) for name, run in runs.items()}
+    show("Seconds for another method", pd.DataFrame(table))
 
 
 def r_peer(rscript, name, data, threads):
@@ -195,7 +209,7 @@ def imports():
 
 
 def main():
-    parts = ["calls", "questions", "imports", "mgcv", "forests", "shapes"]
+    parts = ["calls", "questions", "methods", "imports", "mgcv", "forests", "shapes"]
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--only", nargs="*", choices=parts, default=parts)
     arguments.add_argument("--rscript", default="Rscript", help="of an R with mgcv, grf and dbarts")
@@ -203,7 +217,7 @@ def main():
     options = arguments.parse_args()
     warnings.simplefilter("ignore", CausalfxWarning)
     plt.switch_backend("Agg")
-    runs = {"calls": calls, "questions": questions, "imports": imports}
+    runs = {"calls": calls, "questions": questions, "methods": methods, "imports": imports}
     runs["mgcv"] = partial(beside_mgcv, options.rscript)
     runs["forests"] = partial(forests, options.rscript, options.quick)
     runs["shapes"] = partial(hard_shapes, options.rscript)

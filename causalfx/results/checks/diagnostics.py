@@ -181,9 +181,10 @@ class Diagnostics(Reported):
             index=False
         ):
             where = f" where {self.confounding.columns[0]} is {level[0]}" if level else ""
+            size = abs(shift)
             words = (
-                f"Confounding by {covariates} may still move the average effect by {shift:.2g}"
-                f"{where}, or {abs(shift) / error:.1f} standard errors. The intervals allow for it."
+                f"Confounding by {covariates} may still move the average effect by {size:.2g}"
+                f"{where}, or {size / error:.1f} standard errors. The intervals allow for it."
             )
             if correction:
                 words += f" Residuals of neighbouring rows have corrected it by {correction:+.2g}."
