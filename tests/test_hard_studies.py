@@ -45,7 +45,10 @@ def test_groups_allow_for_the_confounding_that_the_overall_effect_does(finely_co
 def test_confounding_too_fine_for_the_rows_is_allowed_for_and_reported(finely_confounded):
     fit = dose_response(CURVE + " + z + u", finely_confounded)
     assert covered(fit.average_effect(), 0)
-    assert fit.warnings[0].startswith("Some confounding may remain: u, x and z")
+    assert (
+        fit.warnings[0].startswith("Some confounding may remain")
+        and "u, x and z" in fit.warnings[0]
+    )
     left, sampling_error, *_ = fit.diagnostics().confounding.iloc[0]
     assert 3 * sampling_error < fit.average_effect().estimate[0] < left < 0.5
 

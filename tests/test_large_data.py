@@ -28,13 +28,16 @@ def cycle_and_lottery(df):
 
 @pytest.mark.parametrize(
     ("absorbed", "options"),
-    [("", {}), ("", {"weights": "size"}), ("", {"cluster": "k"}), (" | k", {})],
+    [("", {}), ("", {"weights": "size"}), ("", {"cluster": "few"}), (" | k", {})],
 )
 def test_neighbours_reveal_confounding_that_no_term_can_follow(absorbed, options):
-    df = confounded(cycle_and_lottery).eval("size = 1 + w")
+    df = confounded(cycle_and_lottery).eval("size = 1 + w").eval("few = k % 30")
     fit = dose_response("y ~ treat(d) + u" + absorbed, df, **options)
     assert_near(fit.average_effect(), 0, 0.15)
     assert_near(fit.contrast(1, versus=0), 0, 0.15)
+    assert_near(fit.shift(1), 0, 0.15)
+    assert_near(fit.conf_int(), 0, 0.6)
+    assert fit.tests().p_value["flat"] > 0.001
     uncorrected = fit.average_effect().estimate[0] - fit.diagnostics().confounding.correction[0]
     assert uncorrected > 8 * fit.diagnostics().confounding.std_error[0]
 
@@ -83,3 +86,9 @@ def test_without_confounding_they_see_only_noise_of_the_size_that_they_claim():
 
 def test_neighbours_with_the_same_dose_claim_to_show_nothing():
     assert seen_in_cells(0.5, 0, seed=0)[2] == pytest.approx(0, abs=1e-6)
+
+
+def test_leftover_confounding_does_not_pass_for_a_bend_when_the_dose_is_skewed():
+    for seed in range(3):
+        df = confounded(cycle_and_lottery, seed).eval("d = c + exp(z / 1.5)")
+        assert dose_response("y ~ treat(d) + u", df).tests().p_value.min() > 0.001

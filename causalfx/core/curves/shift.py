@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalfx.core.inference.estimates import Estimates
+from causalfx.core.inference.leftover import leftover_bias
 from causalfx.core.inference.undersmoothed import Functionals, undersmooth
 from causalfx.core.model.covariates import Table
 from causalfx.core.nuisance.density import DoseDensity
@@ -52,12 +53,14 @@ def shift_effect(sample: Sample, nuisances: Nuisances, move: Move) -> Estimates:
     estimate = share @ scores
 
     # What the density ratio leaves unbalanced still depends on the coefficients.
-    jacobian = moved_matrix @ (share * family.variance(after))
-    jacobian -= matrix @ (share * ratio * family.variance(before))
+    moved, weight = moved_matrix @ (share * family.variance(after)), share * family.variance(before)
+    jacobian = moved - matrix @ (weight * ratio)
+    # Confounding that is too fine for the outcome's model is so for the density's too.
+    correction, leftover = leftover_bias(model, (moved - matrix @ weight)[None])
     errors = Functionals.of(model, jacobian[None], sample)
     here = errors.noise(errors.measure(table, share * (scores - estimate))[1])
     other_rows = model.sums.count / (model.weight_scale * rows.weight.sum()) - 1
-    total = here.covariance + errors.shrinkage() + errors.leftover**2
+    total = here.covariance + errors.shrinkage() + leftover**2
     if not np.isclose(other_rows, 0):  # they move the coefficients, as these rows do
         total += max(other_rows, 0) * errors.noise(errors.measure(table)[1]).covariance
-    return Estimates(estimate - errors.correction, np.sqrt(total), here.df)
+    return Estimates(estimate - correction, np.sqrt(total), here.df)

@@ -9,6 +9,7 @@ from causalfx.core.curves.curve import Curve, Trace
 from causalfx.core.curves.slope import PartialSlope
 from causalfx.core.curves.smoother import Candidates, smoothed_columns
 from causalfx.core.curves.standardise import Mass, Standardiser, everyone
+from causalfx.core.inference.undersmoothed import Functionals
 from causalfx.core.model import ridge
 from causalfx.core.model.covariates import Table, totals
 from causalfx.core.model.fit import Model
@@ -16,6 +17,7 @@ from causalfx.core.model.treatment import CurveBasis
 from causalfx.data.rows import Array, Rows, Sample
 
 CORNER = 2.0  # how much sharper a true corner is than its shrunken fit in a finite basis
+BEND = 0.25  # how far leftover confounding may be off in shape, as a share of its size
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,26 @@ def fit(
         or (sample.schema.clustered and not len(sample.schema.strata)),
         corners=smoothed.corners,
     )
+    curve = _with_doubt_about_shape(curve, basis, table.rows, standardiser.errors)
     slopes, leftover = slope.solve(slope_sums)
     pseudo_outcomes = model.family.mean(standardiser.on_grid @ curve.undersmoothed)
     trace = Trace(basis.grid(), pseudo_outcomes, smoothed.candidates)
     return replace(curve, trace=trace, slopes=slopes, leftover=leftover)
+
+
+def _with_doubt_about_shape(
+    curve: Curve, basis: CurveBasis, rows: Rows, errors: Functionals
+) -> Curve:
+    """Leftover confounding need not bend the curve as the whole adjustment does.
+
+    The difference is taken for a random walk. Tests of shape would seize on it however small it is.
+    """
+    values = basis(rows.dose)
+    bends = basis.among("jump", "spline", "fine spline", "product", "surface")
+    walk = np.diag(bends * BEND**2 / (values.std(1) + 1e-9))
+    corrected, left = np.var([errors.correction @ values, errors.leftover @ values], axis=1)
+    bias, null_bias = curve.bias + corrected * walk, curve.null_bias + (corrected + left) * walk
+    return replace(curve, bias=bias, null_bias=null_bias)
 
 
 def _second_stage(model: Model, basis: CurveBasis, selection: str, seed: int) -> Smoothed:

@@ -45,15 +45,21 @@ class Adjustment:
         coarse = fine.without(design.columns_where(lambda term: term.finest), sums)
         bread = coarse.root @ self.along @ coarse.root - fine.root @ self.along @ fine.root
         seen, by_chance = bread @ sums.cross, fine.noise * bread @ sums.gram @ bread
-        return STEPS_LEFT * float(np.hypot(*posterior_share(seen, by_chance, USUAL_STEP)))
+        step = posterior_share(seen, by_chance, lomax(USUAL_STEP, shape=1))
+        return STEPS_LEFT * float(np.hypot(step.mean, step.spread))
+
+
+def lomax(scale: float, shape: float) -> Array:
+    """Prior probabilities of the `SHARES`."""
+    mass = SHARES / (SHARES + scale) ** (shape + 1)
+    return mass / mass.sum()
 
 
 def posterior_share(
-    seen: float, variance: float, scale: float, shape: float = 1.0, parts: Array | float = 1.0
+    seen: float, variance: float, prior: Array, parts: Array | float = 1.0
 ) -> Share:
-    """Under a Lomax prior, if a measurement shows one of some equally likely `parts` of it."""
-    shares = np.r_[SHARES, -SHARES]
-    prior = np.outer([1 - REVERSAL, REVERSAL], SHARES / (SHARES + scale) ** (shape + 1)).ravel()
+    """If a measurement shows one of some equally likely `parts` of it."""
+    shares, prior = np.r_[SHARES, -SHARES], np.outer([1 - REVERSAL, REVERSAL], prior).ravel()
     misfit = (seen - np.outer(parts, shares)) ** 2 / max(2 * variance, 1e-12)
     weights = softmax(np.log(prior) - misfit).sum(0)
     mean = weights @ shares

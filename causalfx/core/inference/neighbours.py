@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 lazy from scipy.spatial import KDTree
 
-from causalfx.core.inference.leftover import Adjustment, posterior_share
+from causalfx.core.inference.leftover import Adjustment, lomax, posterior_share
 from causalfx.core.inference.sandwich import sum_by
 from causalfx.core.model.covariates import Linear, Standardised, Table, variables_of
 from causalfx.core.model.fit import Model
@@ -20,8 +20,10 @@ from causalfx.data.rows import Array, Rows, Sample, scramble
 MOST_ROWS = 250_000
 NEIGHBOURS = 8
 SHARED = np.geomspace(0.2, 1, 25)  # how much of a row's error its neighbours may have
-PRIOR_SHAPE = 3  # at which a Lomax prior's scale is its root mean square
 USUAL_SHARE = 0.02  # that is left, if there is no last step to judge by
+# The last step may have finished the work, be a guide to the rest, or have missed another shape.
+FINISHED, MISSED = 0.001, 0.2  # the shares that are left in the first case and the last
+CHANCES = np.array([0.2, 0.7, 0.1])
 DIMENSIONS = 8  # with more, no rows are near each other
 PERMUTED_ROWS = 400
 FOLDS = 5
@@ -76,8 +78,9 @@ def with_measured_leftover(sample: Sample, model: Model) -> Model:
     clusters, stacked = sample.schema.clusters(Rows.stack(rows)), np.hstack(values)
     (influence, residual, weight), points = stacked[:3], stacked[3:].T
     seen, variance, apart = bias_seen(influence, residual, weight, points, clusters)
-    share = posterior_share(seen, variance, expected, PRIOR_SHAPE, SHARED * apart)
-    return replace(model, leftover=share)
+    # At this shape, each scale is a root mean square.
+    prior = CHANCES @ [lomax(scale, shape=3) for scale in (FINISHED, expected, MISSED)]
+    return replace(model, leftover=posterior_share(seen, variance, prior, SHARED * apart))
 
 
 def _measure(
@@ -105,9 +108,10 @@ def bias_seen(
     near = _neighbours(points, clusters.unit)
     parts = influence * np.average(residual[near], axis=1, weights=weight[near])
     alike = influence @ influence[near].mean(1) / (influence @ influence + 1e-300)
-    variance = parts @ parts
+    centred = parts - parts.mean()
+    variance = centred @ centred
     if clusters.clustered:
-        variance = clusters.variance(lambda way: np.sum(sum_by(way, parts)[1] ** 2))
+        variance = clusters.variance(lambda way: np.sum(sum_by(way, centred)[1] ** 2))
     return parts.sum(), float(variance), 1 - alike
 
 

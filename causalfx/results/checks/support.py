@@ -121,8 +121,8 @@ def _leftover_notes(about: Description, leftover: Leftover | None) -> list[str]:
     if leftover is None or abs(leftover.shift) < leftover.std_error:
         return []
     return [
-        f"Some confounding may remain: {listing(leftover_covariates(about, leftover))} act "
-        "in a shape that these rows cannot fully resolve. That may still move the average effect "
+        "Some confounding may remain: these rows cannot fully resolve its shape in "
+        f"{listing(leftover_covariates(about, leftover))}. That may still move the average effect "
         f"by about {abs(leftover.shift):.2g}, which the intervals allow for. More "
         "rows would help, and so would a term for that shape, if you know it."
     ]
