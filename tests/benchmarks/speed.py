@@ -93,7 +93,7 @@ def questions():
     asked = {("curve", name): methodcaller(name) for name in of_curves.split()}
     asked["curve", "contrast"] = methodcaller("contrast", 1, versus=0)
     asked["curve", "threshold"] = methodcaller("threshold", 0.5)
-    asked["curve", "shift"] = methodcaller("shift", 0.1)
+    asked["curve", "shift"] = methodcaller("shift", times=0.9)
     asked["curve", "compare"] = lambda fit: compare([fit, fit])
     asked |= {("tree", name): methodcaller(name) for name in of_trees.split()}
     asked["tree", "effects"] = methodcaller("effects", "group")

@@ -119,7 +119,9 @@ def _neighbours(points: Array, unit: Array) -> Array:
     """A row shares its noise with itself and its cluster, so they are sought in other folds."""
     fold = np.unique(unit, return_inverse=True)[1] % FOLDS
     near = np.empty((len(points), NEIGHBOURS), np.intp)
-    for own in fold == np.unique(fold)[:, None]:
-        found = KDTree(points[~own]).query(points[own], NEIGHBOURS, eps=1, workers=-1)[1]
-        near[own] = np.flatnonzero(~own)[found]
+    order = KDTree(points).indices  # a search is twice as fast if like rows come together
+    for own in fold[order] == np.unique(fold)[:, None]:
+        rows, others = order[own], order[~own]
+        found = KDTree(points[others]).query(points[rows], NEIGHBOURS, eps=1, workers=-1)[1]
+        near[rows] = others[found]
     return near
